@@ -1,0 +1,164 @@
+"""What a stream gives: one start, then parts that start, grow and end, then one completion."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from pipeline.jsontext import Object
+from pipeline.parts import (
+    Native,
+    Part,
+    PartKind,
+    ProviderItem,
+    Reasoning,
+    Refusal,
+    Signature,
+    Text,
+    ToolCall,
+    streamed_text,
+)
+from pipeline.result import Notice, Result, Usage
+
+
+class BaseEvent(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="type"):
+    """Events never form cycles, so the garbage collector need not track them."""
+
+
+class Started(BaseEvent, frozen=True, tag="started"):
+    id: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    """The counts known at the start, where the provider gives any."""
+    native: Native | None = None
+
+
+class PartStarted(BaseEvent, frozen=True, tag="part_started"):
+    index: int
+    kind: PartKind
+    id: str | None = None
+    name: str | None = None
+    custom: bool = False
+    signature: Signature | None = None
+    native: Native | None = None
+    """For a provider item, `fields` is the item as it opened."""
+
+
+class TextDelta(BaseEvent, frozen=True, tag="text_delta"):
+    index: int
+    text: str
+    logprobs: list[Object] | None = None
+
+
+class ReasoningDelta(BaseEvent, frozen=True, tag="reasoning_delta"):
+    index: int
+    text: str
+
+
+class RefusalDelta(BaseEvent, frozen=True, tag="refusal_delta"):
+    index: int
+    text: str
+
+
+class ArgumentsDelta(BaseEvent, frozen=True, tag="arguments_delta"):
+    index: int
+    text: str
+
+
+class PartEnded(BaseEvent, frozen=True, tag="part_ended"):
+    index: int
+    part: Part
+
+    @property
+    def kind(self) -> PartKind:
+        return self.part.kind
+
+
+class ProviderEvent(BaseEvent, frozen=True, tag="provider_event"):
+    """A value-bearing event as it came. `index` is its part, or None if it is about the whole answer."""
+
+    protocol: str
+    data: Object
+    index: int | None = None
+
+
+class UsageUpdated(BaseEvent, frozen=True, tag="usage_updated"):
+    usage: Usage
+
+
+class Completed(BaseEvent, frozen=True, tag="completed"):
+    result: Result
+
+
+Delta = TextDelta | ReasoningDelta | RefusalDelta | ArgumentsDelta
+Event = Started | PartStarted | Delta | PartEnded | ProviderEvent | UsageUpdated | Notice | Completed
+
+DELTA_OF_KIND: dict[PartKind, type[Delta]] = {
+    "text": TextDelta,
+    "reasoning": ReasoningDelta,
+    "refusal": RefusalDelta,
+    "tool_call": ArgumentsDelta,
+}
+KIND_OF_DELTA: dict[type, PartKind] = {delta: kind for kind, delta in DELTA_OF_KIND.items()}
+
+
+def is_content(event: Event) -> bool:
+    """Whether a consumer that has seen this event could tell that the answer was started again."""
+    if isinstance(event, PartStarted):
+        return event.kind in ("tool_call", "provider_item")
+    return bool(event.text) if isinstance(event, Delta) else isinstance(event, ProviderEvent | Completed)
+
+
+def start_of(index: int, part: Part) -> PartStarted:
+    if isinstance(part, ToolCall):
+        return PartStarted(index, part.kind, part.id, part.name, part.custom, part.signature, part.native)
+    native = Native(part.protocol, part.data) if isinstance(part, ProviderItem) else part.native
+    return PartStarted(index, part.kind, signature=part.signature, native=native)
+
+
+def unfinished_part(start: PartStarted, text: str, logprobs: list[Object] | None = None) -> Part:
+    """The part that has had this start and this text, and no end. Such a call is not runnable."""
+    signature, native = start.signature, start.native
+    match start.kind:
+        case "text":
+            return Text(text, logprobs, signature=signature, native=native)
+        case "reasoning":
+            return Reasoning(text, signature=signature, native=native)
+        case "refusal":
+            return Refusal(text, signature=signature, native=native)
+        case "tool_call":
+            call_id, name = start.id or "", start.name or ""
+            return ToolCall(call_id, name, text, False, start.custom, signature=signature, native=native)
+    return ProviderItem(native.protocol if native else "", native.fields if native else {}, signature=signature)
+
+
+def events_of(result: Result) -> Iterator[Event]:
+    """The events of a stream that gives this result, with one delta a part."""
+    usage = result.usage if result.usage != Usage() else None
+    yield Started(result.id, result.model, usage, result.native)
+    yield from result.notices
+    ended: PartEnded | None = None
+    for index, part in enumerate(result.parts):
+        start = start_of(index, part)
+        if ended is None:
+            yield start
+        elif _same_group(ended.part, part):
+            # An item lasts while one of its parts is open.
+            yield from (start, ended)
+        else:
+            yield from (ended, start)
+        if isinstance(part, Text) and part.text:
+            yield TextDelta(index, part.text, part.logprobs)
+        elif text := streamed_text(part):
+            yield DELTA_OF_KIND[part.kind](index, text)
+        ended = PartEnded(index, part)
+    if ended:
+        yield ended
+    if usage:
+        yield UsageUpdated(usage)
+    yield Completed(result)
+
+
+def _same_group(one: Part, other: Part) -> bool:
+    if one.native is None or other.native is None:
+        return False
+    return one.native.group is not None and one.native.group == other.native.group

@@ -1,0 +1,107 @@
+"""Carries signatures and call ids through a client of another protocol and back, with no stored state.
+
+Clients keep these strings in their history, so their forms must stay readable in every later release.
+"""
+
+import base64
+import re
+
+import msgspec
+from msgspec import Struct
+
+from pipeline.jsontext import Object, dumps
+from pipeline.parts import PartKind, Signature
+
+_MARK = "pipeline.v1."
+# The mark's length is a multiple of 3, so its base64 form is a fixed prefix too.
+_BASE64_MARK = base64.b64encode(_MARK.encode()).decode()
+_ID_MARK = "esc-"
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]+")
+
+CUSTOM_INPUT = "input"
+"""The one string argument that holds a custom call's text where a protocol takes only objects."""
+
+
+class Carried(Struct, frozen=True):
+    """A signature, and what it was on."""
+
+    signature: Signature
+    on: PartKind = "reasoning"
+    text: str | None = None
+    """The exact reasoning that was signed. Clients join, trim or drop the visible copy."""
+    call_id: str | None = None
+
+
+class _Label(Struct, omit_defaults=True):
+    protocol: str
+    origin: str | None = None
+    details: Object = {}
+    on: PartKind = "reasoning"
+    text: str | None = None
+    call_id: str | None = None
+
+
+def goes_unmarked(signature: Signature, client_protocol: str) -> bool:
+    """Whether the bare value says enough: it will come back in the protocol that made it, to any upstream of it.
+
+    A value that is already marked came from another relay, and is wrapped again so that it returns there intact.
+    """
+    return signature.protocol == client_protocol and signature.origin is None and not is_sealed(signature.value)
+
+
+def returns_to(signature: Signature, protocol: str, origin: str | None) -> bool:
+    """Whether an upstream of this protocol and name may be sent the signature."""
+    return signature.protocol == protocol and signature.origin in (None, origin)
+
+
+def seal(carried: Carried, *, as_base64: bool = False) -> str:
+    """A string for the client's opaque field. Gemini's field holds bytes, so it needs `as_base64`."""
+    signature = carried.signature
+    label = _Label(signature.protocol, signature.origin, signature.details, carried.on, carried.text, carried.call_id)
+    sealed = f"{_MARK}{_to_base64(dumps(label))}.{signature.value}"
+    return base64.b64encode(sealed.encode()).decode() if as_base64 else sealed
+
+
+def is_sealed(value: str) -> bool:
+    return value.startswith((_MARK, _BASE64_MARK))
+
+
+def unseal(value: str) -> Carried | None:
+    """What `seal` was given, or None if the value is not sealed or was damaged."""
+    if not is_sealed(value):
+        return None
+    try:
+        if value.startswith(_BASE64_MARK):
+            value = _from_base64(value).decode()
+        head, bare = value.removeprefix(_MARK).split(".", 1)
+        label = msgspec.json.decode(_from_base64(head), type=_Label)
+    except (ValueError, RecursionError):
+        return None
+    return Carried(Signature(bare, label.protocol, label.origin, label.details), label.on, label.text, label.call_id)
+
+
+def escape_id(call_id: str) -> str:
+    """The id in letters, digits, `_` and `-` alone. Different ids stay different."""
+    if _PLAIN_ID.fullmatch(call_id) and not call_id.startswith(_ID_MARK):
+        return call_id
+    return _ID_MARK + _to_base64(call_id.encode())
+
+
+def unescape_id(call_id: str) -> str:
+    """The id that `escape_id` was given."""
+    if not call_id.startswith(_ID_MARK):
+        return call_id
+    try:
+        original = _from_base64(call_id.removeprefix(_ID_MARK)).decode()
+    except ValueError:
+        return call_id
+    return original if escape_id(original) == call_id else call_id
+
+
+def _to_base64(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+
+def _from_base64(text: str) -> bytes:
+    # This takes both alphabets: SDKs decode the field and write it again in the one they prefer.
+    return base64.urlsafe_b64decode(text + "==")
