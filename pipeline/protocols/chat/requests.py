@@ -1,0 +1,3 @@
+from pipeline.protocols.request_codec import RequestCodec
+
+CODEC = RequestCodec(protocol="chat")
