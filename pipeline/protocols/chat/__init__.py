@@ -1,0 +1,16 @@
+"""OpenAI Chat Completions and its many imitators."""
+
+from pipeline.protocols.chat.encoder import ChatEncoder
+from pipeline.protocols.chat.policy import ChatPolicy
+from pipeline.protocols.chat.requests import CODEC
+from pipeline.protocols.chat.wire import SCHEMA
+from pipeline.protocols.protocol import Protocol
+
+PROTOCOL = Protocol(
+    name="chat",
+    schema=SCHEMA,
+    policy=ChatPolicy,
+    encoder=ChatEncoder,
+    requests=CODEC,
+    path=lambda model, stream: "/chat/completions",
+)

@@ -1,0 +1,254 @@
+"""The event policy of Chat."""
+
+import base64
+from typing import Any
+
+from pipeline.config import Config
+from pipeline.errors import ErrorKind, StreamError
+from pipeline.jsontext import Object
+from pipeline.parts import Native, PartKind
+from pipeline.protocols.chat.calls import Calls, google_signature
+from pipeline.protocols.chat.prose import Prose
+from pipeline.protocols.chat.think_tags import ThinkSplitter
+from pipeline.protocols.chat.wire import CHUNK_FIELDS, TABLE, CallDelta, Choice, Chunk, Delta
+from pipeline.protocols.failures import provider_error
+from pipeline.protocols.fragments import Aside, Piece, Snapshot
+from pipeline.protocols.openai_usage import other_fields, read_usage
+from pipeline.protocols.policy import Policy, Terminal
+from pipeline.result import FinishReason
+
+_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
+_FINISH_REASONS = {
+    **dict.fromkeys(["stop", "eos", "eos_token", "end_turn", "stop_sequence"], FinishReason.STOP),
+    **dict.fromkeys(["length", "max_tokens", "model_length", "model_context_window_exceeded"], FinishReason.LENGTH),
+    **dict.fromkeys(["tool_calls", "function_call", "tool_use"], FinishReason.TOOL_CALLS),
+    **dict.fromkeys(["content_filter", "sensitive", "safety", "refusal"], FinishReason.CONTENT_FILTER),
+}
+
+
+class ChatPolicy(Policy):
+    name = "chat"
+    table = TABLE
+    finish_reasons = _FINISH_REASONS
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._prose = Prose()
+        self._think = ThinkSplitter() if config.decoding.split_think_tags else None
+        self._calls: Calls | None = None
+        self._audio: tuple[int, dict[str, list[Any]]] | None = None
+        self._plain = self._think is None
+        """Content can hold no think tag any more."""
+        self._had_message = False
+
+    def _chunk(self, chunk: Chunk) -> None:
+        if not self.started:
+            self._begin(chunk)
+        failure = chunk.error
+        for choice in chunk.choices:
+            if choice.index:
+                self.notice("other_choice", "skipped a choice other than the first")
+                continue
+            if choice.delta is not None:
+                self._delta(choice.delta, choice.logprobs)
+            if choice.finish_reason or choice.message or choice.error or choice.text:
+                failure = self._choice_end(choice) or failure
+        if chunk.usage or chunk.x_groq or chunk.citations or chunk.search_results or chunk.moderation:
+            self._chunk_values(chunk)
+        if failure:
+            raise provider_error({"error": chunk.error or failure})
+
+    handlers = {Chunk: _chunk}  # noqa: RUF012
+
+    def _begin(self, chunk: Chunk) -> None:
+        # Azure opens with a chunk that has no id, no model and no choices.
+        if chunk.choices or chunk.id or chunk.usage:
+            stated = {key: getattr(chunk, key) for key in ("created", "service_tier", "system_fingerprint")}
+            self.fields = {key: value for key, value in stated.items() if value}
+            self.start(chunk.id, chunk.model, read_usage(chunk.usage) if chunk.usage else None)
+
+    def _delta(self, delta: Delta, logprobs: Object | None, whole: bool = False) -> None:
+        if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
+            self._prose.reasoning(self, delta)
+        content = delta.content
+        if logprobs:
+            self._content_with_logprobs(content, logprobs)
+        elif content:
+            if self._plain and self._prose.text_key and type(content) is str:
+                self.out.append(Piece(self._prose.text_key, content))
+            else:
+                self._content(content)
+        if (
+            delta.refusal
+            or delta.extra_content
+            or delta.annotations
+            or delta.audio
+            or delta.images
+            or delta.executed_tools
+        ):
+            self._rare_fields(delta)
+        if delta.tool_calls:
+            self._tool_calls(delta.tool_calls, whole)
+        elif delta.function_call and (delta.function_call.name or delta.function_call.arguments):
+            self._tool_calls([CallDelta(0, function=delta.function_call)], whole)
+
+    def _content(self, content: str | list[Object | str]) -> None:
+        if isinstance(content, list):
+            for part in content:
+                self._content_part(part, "text")
+            return
+        if self._calls and content.strip():
+            self._calls.close_if_complete(self)
+        if self._think is None or self._plain:
+            self._prose.write(self, "text", content)
+            return
+        for kind, text in self._think.feed(content):
+            self._prose.write(self, kind, text)
+        self._plain = self._think.finished
+
+    def _content_part(self, part: Any, kind: PartKind) -> None:
+        if isinstance(part, str):
+            if kind == "text":
+                self._content(part)
+            else:
+                self._prose.write(self, kind, part)
+        elif isinstance(part, list):
+            for each in part:
+                self._content_part(each, kind)
+        elif isinstance(part, dict):
+            part_type = part.get("type", "text")
+            if part_type in ("text", "output_text", "summary_text"):
+                self._content_part(part.get("text"), kind)
+            elif part_type in ("thinking", "reasoning"):
+                self._content_part(part.get(part_type) or part.get("summary") or part.get("text"), "reasoning")
+            elif part_type == "refusal":
+                self._content_part(part.get("refusal"), "refusal")
+            else:
+                self.unknown(f"content part {part_type}")
+
+    def _content_with_logprobs(self, content: str | list[Object | str] | None, logprobs: Object) -> None:
+        if content:
+            self._content(content)
+        tokens, last = logprobs.get("content"), self.out[-1] if self.out else None
+        is_text = content and type(last) is Piece and last.key == self._prose.text_key
+        if is_text and isinstance(last, Piece) and isinstance(tokens, list) and all(type(t) is dict for t in tokens):
+            last.logprobs = tokens
+        elif lists := {key: value for key, value in logprobs.items() if value and isinstance(value, list)}:
+            for key, value in lists.items():
+                self.quotes.setdefault("logprobs", {}).setdefault(key, []).extend(value)
+            self.out.append(Aside(self.name, {"logprobs": logprobs}))
+
+    def _rare_fields(self, delta: Delta) -> None:
+        self._prose.write(self, "refusal", delta.refusal or "")
+        if signature := google_signature(delta.extra_content):
+            self._prose.signed_alone(self, signature)
+        if delta.annotations:
+            self.quotes.setdefault("annotations", []).extend(delta.annotations)
+            self.out.append(Aside(self.name, {"annotations": delta.annotations}))
+        for field, value in (("images", delta.images), ("executed_tools", delta.executed_tools)):
+            if value:
+                self._prose.end(self)
+                self.close(self.open("provider_item", Native(self.name, {field: value})))
+        if delta.audio and any(delta.audio.values()):
+            self._audio = key, pieces = self._audio or (
+                self.open("provider_item", Native(self.name, {"audio": {}})),
+                {},
+            )
+            for field, piece in delta.audio.items():
+                pieces.setdefault(field, []).append(piece)
+            self.out.append(Aside(self.name, {"audio": delta.audio}, key))
+
+    def _tool_calls(self, deltas: list[CallDelta], whole: bool) -> None:
+        self._flush_think()
+        self._prose.end(self)
+        self._calls = self._calls or Calls()
+        for delta in deltas:
+            self._calls.add(self, delta, whole)
+
+    def _choice_end(self, choice: Choice) -> Any:
+        """Take what a choice holds beside its delta. Returns its failure, if it has one."""
+        if choice.message:
+            self._message(choice.message, choice)
+        elif choice.delta is None and choice.text and isinstance(choice.text, str):
+            self._content(choice.text)
+        if choice.finish_reason in _FAILURES:
+            return choice.error or {"message": f"the answer ended with the finish reason {choice.finish_reason}"}
+        if choice.finish_reason:
+            self.finish(choice.finish_reason)
+        return choice.error
+
+    def _message(self, message: Delta, choice: Choice) -> None:
+        """A whole message is the answer if no deltas came, and else a snapshot of them."""
+        self._had_message = True
+        if not self._keys and not (self._think and self._think.holding):
+            self._delta(message, choice.logprobs if choice.delta is None else None, whole=True)
+            return
+        if not choice.finish_reason:
+            return
+        self._flush_think()
+        stated: dict[PartKind, Any] = {"refusal": message.refusal}
+        if not (self._think and self._think.found):
+            stated |= {"reasoning": message.reasoning_content or message.reasoning, "text": message.content}
+        for kind, text in stated.items():
+            if not isinstance(text, str):
+                continue
+            if keys := self._prose.keys.get(kind):
+                self.out.append(Snapshot(tuple(keys), text, self.frame))
+            else:
+                self._prose.write(self, kind, text)
+        if message.tool_calls:
+            self._calls = self._calls or Calls()
+            self._calls.reconcile(self, message.tool_calls)
+
+    def _chunk_values(self, chunk: Chunk) -> None:
+        report = chunk.usage or (chunk.x_groq or {}).get("usage")
+        if report and isinstance(report, dict):
+            self.identify(self.id or chunk.id, self.model or chunk.model)
+            self.fields["usage"] = other_fields(report)
+            self.count(read_usage(report))
+        for field in CHUNK_FIELDS:
+            # Some servers repeat these on every chunk.
+            if (value := getattr(chunk, field)) and value != self.quotes.get(field):
+                self.start()
+                self.quotes[field] = value
+                self.out.append(Aside(self.name, {field: value}))
+
+    def _flush_think(self) -> None:
+        if self._think and not self._plain:
+            for kind, text in self._think.flush():
+                self._prose.write(self, kind, text)
+            self._plain = self._think.finished
+
+    def done_marker(self) -> None:
+        raise Terminal
+
+    def whole_body(self) -> None:
+        # A lone chunk with a delta is the start of a stream with no framing, not a whole answer.
+        if self._had_message:
+            raise Terminal
+
+    def closed_unfinished(self) -> None:
+        if self.config.decoding.unterminated_chat == "fail":
+            raise StreamError(ErrorKind.TRUNCATED, "the stream ended with no finish reason and no [DONE]")
+
+    def flush(self) -> None:
+        self._flush_think()
+        if self._calls:
+            self._calls.flush(self)
+        if self._audio:
+            key, pieces = self._audio
+            audio = {field: _joined_audio(field, values) for field, values in pieces.items()}
+            self.close(key, native=Native(self.name, {"audio": audio}))
+
+
+def _joined_audio(field: str, values: list[Any]) -> Any:
+    if field not in ("data", "transcript") or len(values) == 1:
+        return values[-1]
+    texts = [value for value in values if isinstance(value, str)]
+    if field == "data":
+        try:
+            # Each piece has its own padding.
+            return base64.b64encode(b"".join(map(base64.b64decode, texts))).decode()
+        except ValueError:
+            pass
+    return "".join(texts)

@@ -1,0 +1,69 @@
+"""What a protocol's policy makes of a payload. A `key` is the policy's own name for a part."""
+
+from msgspec import Struct
+
+from pipeline.events import Started, UsageUpdated
+from pipeline.jsontext import Object
+from pipeline.parts import Native, PartKind, Signature
+from pipeline.result import Notice
+
+
+class Open(Struct, gc=False):
+    """A part begins. Sent again for a call, it supplies an id or a name that came late."""
+
+    key: int
+    kind: PartKind
+    frame: int
+    native: Native
+    id: str | None = None
+    name: str | None = None
+    custom: bool = False
+    signature: Signature | None = None
+
+
+class Piece(Struct, gc=False):
+    """More text for a part. It is never empty."""
+
+    key: int
+    text: str
+    logprobs: list[Object] | None = None
+
+
+class Snapshot(Struct, gc=False):
+    """The provider's own statement of all the text of these parts."""
+
+    keys: tuple[int, ...]
+    text: str
+    frame: int
+
+
+class Close(Struct, gc=False):
+    """A part ends. Sent again, it revises the part in the result."""
+
+    key: int
+    frame: int
+    signature: Signature | None = None
+    native: Native | None = None
+    logprobs: list[Object] | None = None
+    damaged: bool = False
+
+
+class Aside(Struct, gc=False):
+    """A value-bearing event about a part, or about the whole answer."""
+
+    protocol: str
+    data: Object
+    key: int | None = None
+
+
+class Gap(Struct, gc=False):
+    """A frame was skipped, so any open call may lack a piece."""
+
+
+class Held(Struct, gc=False):
+    """The policy keeps this many bytes, which count toward the stream's limit."""
+
+    size: int
+
+
+Fragment = Started | Open | Piece | Snapshot | Close | Aside | Gap | Held | UsageUpdated | Notice

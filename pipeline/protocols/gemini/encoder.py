@@ -1,0 +1,197 @@
+"""Writes an answer as Gemini generateContent. A call goes out whole, at its end."""
+
+from typing import Any
+
+from pipeline.errors import StreamError
+from pipeline.events import ArgumentsDelta, PartStarted, ProviderEvent, ReasoningDelta, Started
+from pipeline.jsontext import Object, dumps, without
+from pipeline.parts import Native, Part, ProviderItem, Reasoning, ToolCall
+from pipeline.protocols.encoder import Encoder, Options, object_input, wrong_call
+from pipeline.protocols.failures import status_of
+from pipeline.protocols.gemini.policy import FINISH_REASONS
+from pipeline.protocols.gemini.wire import DESCRIBING_FIELDS
+from pipeline.protocols.policy import count_in
+from pipeline.result import CUT_OFF, FinishReason, Result, Usage
+
+_STATUS_NAMES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    408: "DEADLINE_EXCEEDED",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    504: "DEADLINE_EXCEEDED",
+}
+_FINISH_NAMES = {FinishReason.LENGTH: "MAX_TOKENS", FinishReason.CONTENT_FILTER: "SAFETY"}
+
+
+class GeminiEncoder(Encoder):
+    name = "gemini"
+    # google-genai crashes on a comment.
+    heartbeat = b"\n"
+    streams_arguments = False
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._envelope: Object = {}
+        self._tail = b""
+        self._queued: dict[int, ToolCall | None] = {}
+        """Calls in the order that they started, each None until it ends."""
+        self._sent: dict[int, ToolCall] = {}
+        self._passed: set[str] = set()
+
+    @classmethod
+    def error_body(cls, error: StreamError, status: int) -> Object:
+        name = _STATUS_NAMES.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")
+        details: Object = {"code": status, "message": error.message, "status": name}
+        if error.retry_after is not None:
+            hint = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": f"{error.retry_after:g}s"}
+            details["details"] = [hint]
+        return {"error": details}
+
+    def _wrapper(self, response_id: str | None, model: str | None, native: Native | None) -> Object:
+        envelope = {"modelVersion": self.model_name(model), "responseId": self.response_id(response_id, "")}
+        created = self.own_fields(native).get("createTime")
+        return envelope | {"createTime": created} if created else envelope
+
+    def write_payload(self, payload: bytes) -> None:
+        self.out += (b"data: ", payload, b"\n\n")
+
+    def _write_part(self, part: Object) -> None:
+        self.write_payload(b'{"candidates":[{"content":{"role":"model","parts":[%b%b' % (dumps(part), self._tail))
+
+    def on_start(self, event: Started) -> None:
+        self._envelope = self._wrapper(event.id, event.model, event.native)
+        self._tail = b']},"index":0}],' + dumps(self._envelope)[1:]
+
+    def on_part(self, event: PartStarted) -> None:
+        if event.kind == "tool_call":
+            self._queued[event.index] = None
+
+    def on_delta(self, event: Any) -> None:
+        if type(event) is not ArgumentsDelta:
+            self._write_part(
+                {"text": event.text, "thought": True} if type(event) is ReasoningDelta else {"text": event.text}
+            )
+
+    def on_part_end(self, index: int, part: Part) -> None:
+        if isinstance(part, ToolCall):
+            self._queued[index] = part
+            self._write_ready_calls()
+        elif isinstance(part, ProviderItem):
+            self._write_part(self._part(part))
+        elif part.signature or self.own_fields(part.native):
+            self._write_part(self._part(part) | {"text": ""})
+
+    def _write_ready_calls(self) -> None:
+        while self._queued and (call := self._queued[index := next(iter(self._queued))]):
+            del self._queued[index]
+            if call.runnable:
+                self._sent[index] = call
+                self._write_part(self._part(call))
+            else:
+                self.dropped("a call that was cut off or damaged")
+
+    def on_late_signature(self, index: int, part: Part) -> None:
+        self._write_part({"text": "", "thought": True, **self._signature(part)})
+
+    def on_provider_event(self, event: ProviderEvent) -> None:
+        self._passed.update(event.data)
+        candidate = {"content": {"role": "model", "parts": [{"text": ""}]}, "index": 0, **event.data}
+        self.write_payload(dumps({"candidates": [candidate], **self._envelope}))
+
+    def on_completed(self, result: Result) -> None:
+        for index, sent in self._sent.items():
+            final = result.parts[index]
+            if not isinstance(final, ToolCall) or not final.runnable or final.input != sent.input:
+                raise wrong_call(sent)
+        self.write_payload(dumps(self._response(result, [], self._envelope)))
+
+    def on_error(self, error: StreamError) -> None:
+        self.write_payload(dumps(self.error_body(error, status_of(error))))
+
+    def takes_call(self, call: ToolCall) -> bool:
+        return call.runnable
+
+    def whole(self, result: Result) -> Object:
+        parts = [self._part(part) for part in self.writable_parts(result)]
+        parts = [part for part in parts if any(without(part, "thought").values())]
+        return self._response(result, parts, self._wrapper(result.id, result.model, result.native))
+
+    def _signature(self, part: Part) -> Object:
+        if part.signature is None:
+            return {}
+        return {"thoughtSignature": self.sealed(part, as_base64=True) or part.signature.value}
+
+    def _part(self, part: Part) -> Object:
+        if isinstance(part, ProviderItem):
+            return part.data | self._signature(part)
+        fields = self.own_fields(part.native)
+        if isinstance(part, ToolCall):
+            # Vertex refuses an id in history, so a call that came from Gemini with none goes out with none.
+            call = {} if fields.get("anonymous") else {"id": part.id}
+            written: Object = {"functionCall": call | {"name": part.name, "args": object_input(part)}}
+        else:
+            written = {"text": part.text, "thought": True} if isinstance(part, Reasoning) else {"text": part.text}
+        return written | without(fields, "anonymous") | self._signature(part)
+
+    def _response(self, result: Result, parts: list[Object], envelope: Object) -> Object:
+        fields = self.own_fields(result.native)
+        body: Object = {}
+        if feedback := fields.get("promptFeedback"):
+            body["promptFeedback"] = feedback
+        if result.parts or not (feedback and feedback.get("blockReason")):
+            candidate = {
+                "content": {"role": "model", "parts": parts or [{"text": ""}]},
+                "finishReason": self._finish_reason(result),
+                "index": 0,
+                **{key: fields[key] for key in DESCRIBING_FIELDS if key in fields},
+                **without(self.own_quotes(result.native), *self._passed),
+            }
+            body = {"candidates": [candidate], **body}
+        if result.usage != Usage():
+            body["usageMetadata"] = self._usage(result)
+        return body | envelope
+
+    def _finish_reason(self, result: Result) -> str:
+        if result.finish_reason not in CUT_OFF and not all(call.runnable for call in result.tool_calls):
+            return "MALFORMED_FUNCTION_CALL"
+        stated = result.provider_finish_reason
+        if self.own(result.native) and stated:
+            known = FINISH_REASONS.get(stated.lower())
+            if known == result.finish_reason or (known is None and result.finish_reason not in CUT_OFF):
+                return stated
+        return _FINISH_NAMES.get(result.finish_reason or FinishReason.STOP, "STOP")
+
+    def _usage(self, result: Result) -> Object:
+        usage = result.usage
+        extras = self.usage_extras(result.native, usage)
+        given, made = usage.input_tokens or 0, usage.output_tokens or 0
+        thoughts = None if usage.reasoning_tokens is None else min(usage.reasoning_tokens, made)
+        counts = {
+            "promptTokenCount": max(given - (count_in(extras, "toolUsePromptTokenCount") or 0), 0),
+            "candidatesTokenCount": made - (thoughts or 0),
+            "totalTokenCount": usage.total_tokens or given + made,
+            "thoughtsTokenCount": thoughts,
+            "cachedContentTokenCount": usage.cached_input_tokens,
+        }
+        return {key: count for key, count in counts.items() if count is not None} | extras
+
+
+class GeminiArrayEncoder(GeminiEncoder):
+    """The stream that a client gets without `alt=sse`: one JSON array."""
+
+    media_type = "application/json"
+    _separator = b"["
+
+    def write_payload(self, payload: bytes) -> None:
+        self.out += (self._separator, payload)
+        self._separator = b",\n"
+
+    def on_completed(self, result: Result) -> None:
+        super().on_completed(result)
+        self.out.append(b"]")
+
+    def on_error(self, error: StreamError) -> None:
+        super().on_error(error)
+        self.out.append(b"]")

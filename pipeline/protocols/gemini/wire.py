@@ -1,0 +1,82 @@
+"""Gemini payloads."""
+
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from pipeline.jsontext import Object
+from pipeline.protocols.policy import event_table
+from pipeline.protocols.schema import Schema
+
+# Gemini events have no types, so the table classes the fields of a part. A status field only describes its part.
+TABLE = event_table(
+    converted="text thought thoughtSignature functionCall",
+    status="""mediaResolution videoMetadata partMetadata mediaProcessing speechMetadata documentMetadata
+        spreadsheetMetadata audioMetadata imageMetadata""",
+    value="""inlineData fileData executableCode codeExecutionResult toolCall toolResponse functionResponse
+        audioTranscription""",
+)
+QUOTING_FIELDS = ("citationMetadata", "groundingMetadata", "urlContextMetadata", "logprobsResult")
+DESCRIBING_FIELDS = ("safetyRatings", "avgLogprobs", "finishMessage", "continuationToken", "tokenCount")
+
+
+class PartialArg(Struct, rename="camel", gc=False):
+    json_path: str
+    string_value: str | None = None
+    number_value: int | float | None = None
+    bool_value: bool | None = None
+    null_value: Any = UNSET
+    will_continue: bool | None = None
+
+
+class FunctionCall(Struct, rename="camel", gc=False):
+    id: str | None = None
+    name: str | None = None
+    args: Any = None
+    partial_args: list[PartialArg] | None = None
+    will_continue: bool | None = None
+
+
+class Content(Struct, gc=False):
+    parts: list[Object] | None = None
+
+
+class Candidate(Struct, gc=False):
+    """Its fields keep their wire names, since most are passed on by name."""
+
+    content: Content | None = None
+    index: int | None = None
+    finishReason: str | None = None
+    finishMessage: Any = None
+    citationMetadata: Object | None = None
+    groundingMetadata: Object | None = None
+    urlContextMetadata: Object | None = None
+    logprobsResult: Object | None = None
+    safetyRatings: Any = None
+    avgLogprobs: Any = None
+    continuationToken: Any = None
+    tokenCount: Any = None
+
+
+class Chunk(Struct, rename="camel", gc=False):
+    candidates: list[Candidate]
+    usage_metadata: Object | None = None
+    model_version: Any = None
+    response_id: Any = None
+    create_time: Any = None
+    prompt_feedback: Object | None = None
+    error: Any = None
+
+
+def _claims(value: Object) -> bool:
+    return any(key in value for key in ("candidates", "promptFeedback", "usageMetadata", "modelVersion"))
+
+
+def _convert(value: Object, event_name: str) -> Chunk | None:
+    if not _claims(value):
+        return None
+    return msgspec.convert({**value, "candidates": value.get("candidates") or []}, Chunk, strict=False)
+
+
+SCHEMA = Schema(msgspec.json.Decoder(Chunk).decode, _convert, _claims)

@@ -1,0 +1,28 @@
+"""A user's own events as the reader's source."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from typing import Any
+
+from pipeline.errors import StreamError
+from pipeline.events import Completed, Event
+from pipeline.result import Result
+from pipeline.stages.reader import Source
+from pipeline.stages.user_stage import stage_failure
+
+
+class EventSource(Source):
+    def __init__(self, events: Iterable[Event] | AsyncIterable[Event] | Result) -> None:
+        if isinstance(events, Result):
+            events = [Completed(events)]
+        super().__init__(events if isinstance(events, AsyncIterable) else _one_by_one(events))
+
+    def cut(self, read: Any, size: int) -> Iterable[Any]:
+        return ([read],)
+
+    def translate(self, error: Exception) -> StreamError:
+        return stage_failure(error)
+
+
+async def _one_by_one(events: Iterable[Event]) -> AsyncIterator[Event]:
+    for event in events:
+        yield event

@@ -1,0 +1,174 @@
+"""Makes events from user code well-formed: one start, parts that start and end, indexes that count up."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from pipeline.config import Limits
+from pipeline.errors import ErrorKind, StreamError
+from pipeline.events import (
+    DELTA_OF_KIND,
+    KIND_OF_DELTA,
+    Completed,
+    PartEnded,
+    PartStarted,
+    ProviderEvent,
+    Started,
+    UsageUpdated,
+    events_of,
+    start_of,
+    unfinished_part,
+)
+from pipeline.jsontext import Object, loads_or, well_formed
+from pipeline.parts import Part, ToolCall, streamed_text
+from pipeline.protocols.ids import new_id
+from pipeline.result import CUT_OFF, Notice, Result, Usage
+from pipeline.stages.messages import End
+
+
+class OpenPart:
+    __slots__ = ("logprobs", "start", "text")
+
+    def __init__(self, start: PartStarted) -> None:
+        self.start = start
+        self.text = bytearray()
+        self.logprobs: list[Object] = []
+
+
+def with_text(part: Part, text: str) -> Part:
+    """The part with other text. A call stays runnable only if that is still a JSON object."""
+    if isinstance(part, ToolCall):
+        return replace(
+            part, arguments=text, runnable=part.runnable and (part.custom or isinstance(loads_or(text), dict))
+        )
+    return replace(part, text=text)
+
+
+class Mender:
+    """Raises TypeError for what is no event, and StreamError past a limit."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.out: list[Any] = []
+        self.open: dict[int, OpenPart] = {}
+        """By the index that the user's code gave."""
+        self.places: dict[int, int] = {}
+        self.started = False
+        self.held = 0
+        self._limits = limits
+        self._parts = 0
+
+    def feed(self, events: list[Any]) -> list[Any]:
+        """As the first stage of a stream of events, which must end with `Completed`."""
+        self.out = []
+        try:
+            for event in events:
+                if isinstance(event, Completed):
+                    self._complete(event.result)
+                    break
+                if isinstance(event, End):
+                    self.out.append(
+                        End(event.error or StreamError(ErrorKind.TRUNCATED, "the events ended with no Completed"))
+                    )
+                else:
+                    self.add(event)
+        except StreamError as error:
+            self.out.append(End(error))
+        return self.out
+
+    def _complete(self, result: Result) -> None:
+        streamed = self._parts
+        for event in events_of(replace(result, parts=[], notices=[]) if streamed else result):
+            if not isinstance(event, Completed):
+                self.add(event)
+        self.end_parts(result.finish_reason in CUT_OFF)
+        end = End(
+            None, reason=result.finish_reason, provider_reason=result.provider_finish_reason, native=result.native
+        )
+        end.id, end.model = result.id, result.model
+        if len(result.parts) == streamed:
+            # A relayed stream's result may have learnt that a call is not to be run after all.
+            end.revised = {
+                at: part for at, part in enumerate(result.parts) if isinstance(part, ToolCall) and not part.runnable
+            }
+        self.out.append(end)
+
+    def add(self, event: Any) -> None:
+        if isinstance(event, Notice):
+            self.out.append(event)
+            return
+        if not self.started:
+            self.started = True
+            self.out.append(event if isinstance(event, Started) else Started())
+        if type(event) in KIND_OF_DELTA:
+            self._delta(event)
+        elif isinstance(event, PartStarted):
+            self._start(event)
+        elif isinstance(event, PartEnded):
+            self._end(event.index, event.part)
+        elif isinstance(event, ProviderEvent):
+            if event.index is None or event.index in self.places:
+                self.out.append(event if event.index is None else replace(event, index=self.places[event.index]))
+        elif isinstance(event, UsageUpdated) and isinstance(event.usage, Usage):
+            self.out.append(event)
+        elif not isinstance(event, Started):
+            raise TypeError(f"expected an event of a running stream, not {type(event).__name__}")
+
+    def _start(self, start: PartStarted) -> OpenPart:
+        if start.index in self.open:
+            self._end_as_it_is(start.index, cut_off=False)
+        if self._parts >= self._limits.parts:
+            raise StreamError(ErrorKind.LIMIT, f"the answer has more parts than limits.parts ({self._limits.parts})")
+        self.places[start.index] = self._parts
+        placed = replace(start, index=self._parts)
+        if start.kind == "tool_call" and not start.id:
+            placed = replace(placed, id=new_id("call_", None))
+        self._parts += 1
+        self.out.append(placed)
+        part = self.open[start.index] = OpenPart(placed)
+        return part
+
+    def _delta(self, delta: Any) -> None:
+        if not isinstance(delta.text, str):
+            raise TypeError(f"a delta's text must be a string, not {type(delta.text).__name__}")
+        if not delta.text:
+            return
+        kind = KIND_OF_DELTA[type(delta)]
+        part = self.open.get(delta.index)
+        if part is None or part.start.kind != kind:
+            part = self._start(PartStarted(delta.index, kind))
+        if part.start.index != delta.index or not delta.text.isascii():
+            delta = replace(delta, index=part.start.index, text=well_formed(delta.text))
+        data = delta.text.encode()
+        self.held += len(data)
+        if self.held > self._limits.stream_bytes:
+            raise StreamError(
+                ErrorKind.LIMIT, f"the answer is larger than limits.stream_bytes ({self._limits.stream_bytes})"
+            )
+        part.text += data
+        part.logprobs += getattr(delta, "logprobs", None) or ()
+        self.out.append(delta)
+
+    def _end(self, index: int, part: Part) -> None:
+        opened = self.open.get(index)
+        if opened is None or opened.start.kind != part.kind:
+            opened = self._start(start_of(index, part))
+        sent, text = opened.text.decode(), well_formed(streamed_text(part))
+        if text != sent and text.startswith(sent):
+            self._delta(DELTA_OF_KIND[part.kind](index, text[len(sent) :]))
+        if isinstance(part, ToolCall):
+            part = replace(with_text(part, text), id=opened.start.id or part.id)
+        del self.open[index]
+        self.out.append(PartEnded(opened.start.index, part))
+
+    def _end_as_it_is(self, index: int, cut_off: bool) -> None:
+        opened = self.open[index]
+        part = unfinished_part(opened.start, opened.text.decode(), opened.logprobs or None)
+        if isinstance(part, ToolCall) and part.name and (part.arguments or not cut_off):
+            part = replace(
+                part, arguments=part.arguments or ("" if part.custom else "{}"), runnable=not (cut_off and part.custom)
+            )
+        self._end(index, part)
+
+    def end_parts(self, cut_off: bool) -> None:
+        for index in list(self.open):
+            self._end_as_it_is(index, cut_off)

@@ -1,0 +1,159 @@
+"""Stage 1: the only one that does I/O. It owns the source, and translates its exceptions."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from typing import Any, Protocol
+
+from pipeline.errors import ErrorKind, StreamError
+from pipeline.stages.messages import End
+
+_CLOSE_SECONDS = 5.0
+
+
+class Source:
+    """Where a stream comes from. This one is an async iterable of bytes."""
+
+    reusable = False
+    """Reading it to its end lets a connection be used again."""
+
+    def __init__(self, reads: Any) -> None:
+        self._reads = reads
+        self._iterator: AsyncIterator[Any] | None = None
+
+    async def open(self) -> AsyncIterable[Any]:
+        iterator: AsyncIterator[Any] = aiter(self._reads)
+        self._iterator = iterator
+        return iterator
+
+    def cut(self, read: Any, size: int) -> Iterable[Any]:
+        """The batches for a read that is not simply up to `size` bytes."""
+        if not isinstance(read, bytes | bytearray | memoryview):
+            raise StreamError(ErrorKind.MALFORMED, f"the source must give bytes, not {type(read).__name__}")
+        # An empty read is passed on too, so that an endless run of them still yields to the event loop.
+        return (bytes(read[at : at + size]) for at in range(0, len(read) or 1, size))
+
+    def translate(self, error: Exception) -> StreamError:
+        # By name, since httpx, httpx2 and aiohttp each have their own classes and may not be loaded.
+        names = {kind.__name__ for kind in type(error).__mro__}
+        kind = ErrorKind.NETWORK
+        if names & {"TimeoutError", "TimeoutException"}:
+            kind = ErrorKind.TIMEOUT
+        elif "DecodingError" in names:
+            kind = ErrorKind.MALFORMED
+        return StreamError(kind, describe(error))
+
+    async def close(self) -> None:
+        iterator, reads, self._iterator, self._reads = self._iterator, self._reads, None, None
+        try:
+            await _close(iterator)
+        finally:
+            if reads is not iterator:
+                await _close(reads)
+
+
+async def _close(closable: Any) -> None:
+    if close := getattr(closable, "aclose", None):
+        await close()
+
+
+def describe(error: BaseException) -> str:
+    text = str(error)[:500]
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+class Sink(Protocol):
+    def deliver(self, batch: Any) -> bool:
+        """Take a batch. Returns whether the reader must `pause` before the next."""
+
+    async def pause(self) -> None: ...
+
+
+class Reader:
+    __slots__ = ("_clock", "_draining", "_interruption", "_read_bytes", "_task", "source", "stopped", "waiting_since")
+
+    def __init__(self, source: Source, read_bytes: int, clock: Callable[[], float]) -> None:
+        self.source = source
+        self.stopped = False
+        self._draining: asyncio.TimerHandle | None = None
+        self.waiting_since: float | None = None
+        """When it began to wait for the source. None while it is the consumer that holds things up."""
+        self._read_bytes = read_bytes
+        self._clock = clock
+        self._interruption: StreamError | None = None
+        self._task: asyncio.Task[Any] | None = None
+        """Set while the task may be cancelled: once it has started, and until it closes the source."""
+
+    def stop(self, interruption: StreamError | None = None) -> None:
+        """End the reading at once. An interruption is passed on as the stream's failure."""
+        self.stopped = True
+        self._end_drain()
+        self._interruption = self._interruption or interruption
+        task = self._task
+        if task is not None and task is not asyncio.current_task():
+            self._task = None
+            task.cancel()
+
+    def drain(self, seconds: float) -> None:
+        """Pass nothing more on, but give the body this long to end, so that its connection can be used again."""
+        self.stopped = True
+        if self._task is not None:
+            self._draining = self._task.get_loop().call_later(seconds, self.stop)
+
+    def _end_drain(self) -> None:
+        if self._draining:
+            self._draining.cancel()
+            self._draining = None
+
+    async def run(self, sink: Sink) -> None:
+        end: End | None = None
+        try:
+            if not self.stopped:
+                self._task = asyncio.current_task()
+                await self._read(sink)
+            end = End()
+        except asyncio.CancelledError:
+            if not self.stopped:
+                self._interruption = StreamError(ErrorKind.NETWORK, "the source was cancelled")
+        except StreamError as error:
+            end = End(error)
+        except Exception as error:
+            failure = self.source.translate(error)
+            failure.__cause__ = error
+            end = End(failure)
+        self._task = self.waiting_since = None
+        self._end_drain()
+        if self._interruption:
+            sink.deliver([End(self._interruption)])
+        elif not self.stopped:
+            sink.deliver([end])
+        # The stream has its ending already, and a source that will not close cannot change it.
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await self.source.close()
+
+    async def _read(self, sink: Sink) -> None:
+        clock, size, deliver = self._clock, self._read_bytes, sink.deliver
+        self.waiting_since = clock()
+        reads = await self.source.open()
+        async for read in reads:
+            if self.stopped:
+                # Draining: a source that never waits must still let the timer end it.
+                await asyncio.sleep(0)
+            elif type(read) is bytes and 0 < len(read) <= size:
+                if deliver(read):
+                    await self._pause(sink)
+            else:
+                for batch in self.source.cut(read, size):
+                    if deliver(batch):
+                        await self._pause(sink)
+                    if self.stopped:
+                        break
+            if self.stopped and not self._draining:
+                return
+            read = None
+            self.waiting_since = clock()
+
+    async def _pause(self, sink: Sink) -> None:
+        self.waiting_since = None
+        await sink.pause()
