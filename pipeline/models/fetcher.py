@@ -1,0 +1,114 @@
+"""Reads media by URL for upstreams that cannot."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import nullcontext
+from functools import cache
+from typing import TYPE_CHECKING
+
+from pipeline.config import DEFAULT_CONFIG, Config, Seconds, check_setting
+from pipeline.errors import ConfigError, RequestError
+from pipeline.protocols.request_media import plain_type
+from pipeline.request import sniff_media_type
+
+if TYPE_CHECKING:
+    import ssl
+
+    import httpx
+
+_MAX_REDIRECTS = 5
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Fetcher:
+    """A `resources` capability that reads only from the given hosts, redirects included.
+
+    A host is a name or an address, with a `:port` to allow no other; `*.example.com` allows its subdomains.
+    `timeout` is for one URL in all. A `client` that is passed in is used as it is, and left open.
+    """
+
+    def __init__(
+        self,
+        hosts: Iterable[str],
+        *,
+        timeout: float = 30.0,
+        config: Config | None = None,
+        client: "httpx.AsyncClient | None" = None,
+    ) -> None:
+        check_setting("timeout", timeout, Seconds)
+        self._allowed = [_read_host(host) for host in ([hosts] if isinstance(hosts, str) else hosts)]
+        self._timeout = timeout
+        self._max_bytes = (config or DEFAULT_CONFIG).limits.resource_bytes
+        self._client = client
+
+    async def __call__(self, url: str) -> tuple[str, bytes]:
+        """The media type and the bytes. Every failure is a `RequestError`, which never shows a path or a query."""
+        import httpx
+
+        try:
+            target = self._checked(httpx.URL(url))
+            own = nullcontext(self._client) if self._client else httpx.AsyncClient(verify=_tls(), timeout=None)
+            async with asyncio.timeout(self._timeout), own as client:
+                return await self._follow(client, target)
+        except TimeoutError:
+            raise RequestError(f"a URL was not read within {self._timeout} s", "url") from None
+        except (httpx.InvalidURL, ValueError):
+            raise RequestError("a URL is not valid", "url") from None
+        except (httpx.HTTPError, OSError) as error:
+            raise RequestError(f"a URL could not be read ({type(error).__name__})", "url") from None
+
+    def _checked(self, url: "httpx.URL") -> "httpx.URL":
+        if url.scheme not in _DEFAULT_PORTS or url.userinfo:
+            raise RequestError("only http and https URLs without credentials are read", "url")
+        host, port = url.raw_host.decode().lower(), _DEFAULT_PORTS[url.scheme] if url.port is None else url.port
+        for name, only_port in self._allowed:
+            if (host.endswith(name[1:]) if name.startswith("*.") else host == name) and only_port in (None, port):
+                return url
+        raise RequestError(f"{host[:255]}:{port} is not among the hosts that may be read", "url")
+
+    async def _follow(self, client: "httpx.AsyncClient", url: "httpx.URL") -> tuple[str, bytes]:
+        for _ in range(_MAX_REDIRECTS + 1):
+            # A compressed body could inflate past the limit within one read.
+            headers = {"accept-encoding": "identity"}
+            async with client.stream("GET", url, headers=headers, follow_redirects=False) as response:
+                if not response.has_redirect_location:
+                    return await self._read(response)
+                url = self._checked(url.join(response.headers["location"]))
+        raise RequestError(f"a URL was redirected more than {_MAX_REDIRECTS} times", "url")
+
+    async def _read(self, response: "httpx.Response") -> tuple[str, bytes]:
+        host = response.url.host
+        if response.status_code != 200:
+            raise RequestError(f"{host} answered {response.status_code}", "url")
+        if response.headers.get("content-encoding", "identity").lower() != "identity":
+            raise RequestError(f"{host} sent a compressed body, though it was asked not to", "url")
+        too_large = RequestError(f"{host} has more than limits.resource_bytes ({self._max_bytes})", "url")
+        length = response.headers.get("content-length", "")
+        if length.isdecimal() and int(length) > self._max_bytes:
+            raise too_large
+        body = bytearray()
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > self._max_bytes:
+                raise too_large
+        data = bytes(body)
+        claimed_type = plain_type(response.headers.get("content-type", ""))
+        return sniff_media_type(data) or claimed_type or "application/octet-stream", data
+
+
+def _read_host(entry: str) -> tuple[str, int | None]:
+    name, colon, port = entry.strip().lower().rpartition(":")
+    if not colon or (":" in name and not name.endswith("]")):
+        name, port = entry.strip().lower(), ""
+    bare = name.removeprefix("*.").strip("[]")
+    if not bare or not bare.isascii() or any(mark in bare for mark in "/*@ ") or (port and not port.isdecimal()):
+        raise ConfigError("each must be a host in ASCII, such as example.com, *.example.com or host:8080", "hosts")
+    return name.strip("[]"), int(port) if port else None
+
+
+@cache
+def _tls() -> "ssl.SSLContext":
+    """Loading the certificates blocks the event loop, so it is done once."""
+    import httpx
+
+    return httpx.create_ssl_context()
