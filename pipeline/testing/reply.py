@@ -1,0 +1,98 @@
+"""What a scripted upstream receives, and what it is told to answer."""
+
+from codecs import BOM_UTF8
+from collections.abc import AsyncIterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from pipeline.errors import ConfigError
+from pipeline.events import Event
+from pipeline.result import Result
+
+Content = str | Result | Sequence[Event] | bytes | Path | Sequence[bytes] | AsyncIterable[bytes]
+Fault = Literal["reset", "close", "truncate", "stall", "bad_frame", "error", "no_answer"]
+
+
+@dataclass(frozen=True, slots=True)
+class ReceivedRequest:
+    """A request as it reached a `ScriptedUpstream`."""
+
+    protocol: str
+    path: str = field(repr=False)
+    """With its query, as sent. It can hold a key, as the headers can, so neither is in the repr."""
+    headers: Mapping[str, str] = field(repr=False)
+    """Names match in any letter case."""
+    body: bytes = field(repr=False)
+    json: Any
+    """The parsed body, or None if it is not JSON."""
+    model: str | None
+    stream: bool
+    """Whether a stream was asked for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reply:
+    """One answer of a `ScriptedUpstream`.
+
+    Text (a word a token), a `Result` or a list of events is written in the protocol of the route that was
+    called. With a `status` of 400 or more, text is the message in that protocol's error body.
+
+    Bytes, or the file at a `Path`, go out unchanged, one SSE frame a write. In a list or an async iterable
+    of bytes each item counts as a frame; an async iterable serves one request.
+    """
+
+    content: Content = ""
+    _: KW_ONLY
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    delay: float = 0.0
+    """Seconds before the headers."""
+    pace: float = 0.0
+    """Seconds between frames."""
+    stream: bool | None = None
+    """True or False answers with a stream or with whole JSON, whatever was asked."""
+    fault: Fault | None = None
+    """
+    `reset`: a TCP reset. `close`: the connection closes with the HTTP body unfinished. `truncate`: the HTTP
+    body ends properly, but early. `stall`: nothing more is sent. `bad_frame`: a frame that is not JSON, and
+    then the rest. `error`: the protocol's own error frame. `no_answer`: the connection closes before any byte.
+    """
+    at: int | None = None
+    """How many frames come before the fault: half of them by default, and from the end if negative."""
+
+    def __post_init__(self) -> None:
+        _check_content(self.content)
+        if self.fault not in (None, *get_args(Fault)):
+            raise ConfigError(f"must be one of {', '.join(get_args(Fault))}", "fault")
+        if self.at is not None and self.fault is None:
+            raise ConfigError("is the place of a fault, and there is none", "at")
+        if (self.at or 0) < 0 and isinstance(self.content, AsyncIterable):
+            raise ConfigError("cannot count from the end of an async iterable", "at")
+        if not 200 <= self.status <= 599:
+            raise ConfigError("must be from 200 to 599", "status")
+        for name in ("delay", "pace"):
+            if not getattr(self, name) >= 0:
+                raise ConfigError("must be a number of at least 0", name)
+
+
+def _check_content(content: object) -> None:
+    if isinstance(content, str | bytes | Result | AsyncIterable):
+        return
+    if isinstance(content, Path):
+        _check_recording(content)
+    elif not isinstance(content, Sequence) or not any(
+        all(isinstance(item, kind) for item in content) for kind in (bytes, Event)
+    ):
+        allowed = "text, a Result, a list of events, a Path, bytes, or a list or async iterable of bytes"
+        raise ConfigError(f"must be {allowed}; give several replies as separate arguments", "content")
+
+
+def _check_recording(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}", "content") from None
+    if start.removeprefix(BOM_UTF8).lstrip()[:5].upper() == b"HTTP/":
+        raise ConfigError(f"{path} starts with HTTP headers; keep only the body", "content")
