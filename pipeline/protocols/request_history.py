@@ -4,7 +4,7 @@ from collections import Counter, deque
 
 from msgspec.structs import replace
 
-from pipeline.parts import BasePart, ProviderItem, Reasoning, Refusal, Text, ToolCall
+from pipeline.parts import BasePart, ProviderItem, Reasoning, Refusal, Signature, Text, ToolCall
 from pipeline.protocols.carrying import returns_to
 from pipeline.protocols.request_writing import Turn, Writing
 from pipeline.request import CachePoint, Media, Message, MessagePart, ToolResult
@@ -25,7 +25,7 @@ def screen(turn: Turn, writing: Writing) -> Turn:
     for part in message.parts:
         if not isinstance(part, _PARTS_OF_ROLE[message.role]):
             raise writing.refusal(f"a {type(part).__name__} part in a {message.role} message", turn.path)
-        if isinstance(part, Reasoning) and not _may_return(part, bool(foreign), writing):
+        if isinstance(part, Reasoning) and not _may_return(part, signatures, foreign, writing):
             writing.drop("reasoning", "it returns only to the upstream that made it")
         elif isinstance(part, ProviderItem) and part.protocol != writing.protocol:
             parts += _in_place_of(part, turn, writing)
@@ -50,11 +50,14 @@ def _in_place_of(item: ProviderItem, turn: Turn, writing: Writing) -> list[Text]
     return []
 
 
-def _may_return(part: Reasoning, turn_is_foreign: bool, writing: Writing) -> bool:
+def _may_return(part: Reasoning, signatures: list[Signature], foreign: list[Signature], writing: Writing) -> bool:
     if part.signature:
         return returns_to(part.signature, writing.protocol, writing.origin)
+    if signatures:
+        # The turn's signatures show who made it.
+        return not foreign
     # Where nothing shows who made it, the writer decides: most protocols cannot take it unsigned.
-    return not turn_is_foreign and (part.native is None or part.native.protocol == writing.protocol)
+    return part.native is None or part.native.protocol == writing.protocol
 
 
 def _without_foreign_signature(part: MessagePart, writing: Writing) -> MessagePart:

@@ -4,12 +4,24 @@ from collections.abc import Callable
 from typing import get_args
 
 from pipeline.jsontext import Object, dumps
-from pipeline.parts import Text
+from pipeline.parts import Native, ProviderItem, Text
+from pipeline.protocols.request_caching import read_cache_point
 from pipeline.protocols.request_media import ANY_DOCUMENT, PDF, media_at, sniff_base64, text_of, url_of
 from pipeline.protocols.request_reading import CONSTRAINT, Fields
 from pipeline.protocols.request_schemas import object_schemas
 from pipeline.protocols.request_writing import Turn, Writing, present, reasoning_is_off
-from pipeline.request import Effort, Media, OutputFormat, Request, Role, Tool, ToolChoice
+from pipeline.request import (
+    CachePoint,
+    Effort,
+    Media,
+    MessagePart,
+    OutputFormat,
+    Request,
+    Role,
+    Tool,
+    ToolChoice,
+    ToolResult,
+)
 
 ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 EFFORTS: dict[str, Effort] = {effort: effort for effort in get_args(Effort)}
@@ -82,6 +94,25 @@ def read_tool(tool: Fields, kind: str, unwrap: Unwrap) -> Tool:
         rules = unwrap(form, "grammar")
         grammar = {"syntax": rules.need("syntax", str), "definition": rules.need("definition", str)}
     return Tool(name, description, custom=True, grammar=grammar, native=tool.native())
+
+
+def read_content(holder: Fields, key: str, read_part: Callable[[Fields], MessagePart]) -> list[MessagePart]:
+    if holder.holds(key, str):
+        return [Text(text=holder.need(key, str))]
+    parts: list[MessagePart] = []
+    for part in holder.tables(key):
+        point = read_cache_point(part)
+        parts.append(read_part(part))
+        if point:
+            parts.append(point)
+    return parts
+
+
+def as_result(call_id: str, content: list[MessagePart], native: Native | None = None) -> list[MessagePart]:
+    """A tool result. A cache point inside it moves to its end."""
+    parts = [part for part in content if isinstance(part, Text | Media | ProviderItem)]
+    points = [part for part in content if isinstance(part, CachePoint)]
+    return [ToolResult(call_id, parts, native=native), *points[-1:]]
 
 
 def read_arguments(call: Fields) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -95,6 +95,17 @@ class Writing:
             return value
         self.adjust("arguments", f"that are not a JSON object were wrapped as `{CUSTOM_INPUT}`")
         return {CUSTOM_INPUT: call.arguments}
+
+    def tool_fields(self, tools: list[Tool], write: Callable[[Tool], Object], body_keys: Collection[str]) -> Object:
+        """The `tools` list, and the hosted tools that have one of `body_keys` to themselves."""
+        body: Object = {}
+        for tool in tools:
+            own = self.own(tool.native)
+            if tool.hosted and tool.name in body_keys:
+                body |= own
+            else:
+                body.setdefault("tools", []).append(own if tool.hosted else own | write(tool))
+        return body
 
     def as_function(self, tool: Tool) -> Tool:
         """The tool where the protocol has no custom tools."""

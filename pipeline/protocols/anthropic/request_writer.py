@@ -125,7 +125,7 @@ def _write_thinking(part: Reasoning, writing: Writing) -> Object | None:
     if signature and signature.details.get("redacted"):
         return {"type": "redacted_thinking", "data": signature.value}
     # Some compatible servers sign nothing, and want their own thinking back all the same.
-    if signature or (part.native and part.text):
+    if signature or (part.text and part.native and part.native.protocol == writing.protocol):
         value = signature.value if signature else ""
         return {**writing.own(part.native), "type": "thinking", "thinking": part.text, "signature": value}
     writing.drop("reasoning", "it is not signed")

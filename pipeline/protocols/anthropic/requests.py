@@ -81,17 +81,10 @@ def _write_settings(request: Request, writing: Writing) -> Object:
         cache_control=request.cache and cache_control(request.cache),
         metadata=present(user_id=request.user),
     )
-    for tool in request.tools:
-        if tool.hosted and tool.name == "mcp_servers":
-            body |= writing.own(tool.native)
-        else:
-            body.setdefault("tools", []).append(writing.own(tool.native) | _write_tool(tool, writing))
-    return body
+    return body | writing.tool_fields(request.tools, lambda tool: _write_tool(tool, writing), ["mcp_servers"])
 
 
 def _write_tool(tool: Tool, writing: Writing) -> Object:
-    if tool.hosted:
-        return {}
     return present(
         name=tool.name,
         description=tool.description,

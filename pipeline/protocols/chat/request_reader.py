@@ -1,14 +1,13 @@
 """Reads the messages of a Chat request."""
 
 from pipeline.jsontext import Object
-from pipeline.parts import Native, ProviderItem, Reasoning, Refusal, Text, ToolCall
+from pipeline.parts import Native, Reasoning, Refusal, Text, ToolCall
 from pipeline.protocols.carrying import unseal
-from pipeline.protocols.request_caching import read_cache_point
 from pipeline.protocols.request_media import ANY_DOCUMENT, ANY_IMAGE, media_at, plain_type
-from pipeline.protocols.request_openai import ROLES, read_arguments, read_file
+from pipeline.protocols.request_openai import ROLES, as_result, read_arguments, read_content, read_file
 from pipeline.protocols.request_reading import STORED, UNKNOWN_ROLE, Fields, Reading
 from pipeline.protocols.request_signatures import SignedParts
-from pipeline.request import CachePoint, Media, Message, MessagePart, ToolResult
+from pipeline.request import Media, Message, MessagePart
 
 _URL_PARTS = {"image_url": ANY_IMAGE, "video_url": "video/*", "audio_url": "audio/*", "document_url": ANY_DOCUMENT}
 _GOOGLE = {"type": "google"}
@@ -26,24 +25,12 @@ def read_history(body: Fields, reading: Reading) -> None:
         elif role == "function":
             parts = _read_result(message, legacy_id or reading.new_call_id())
         else:
-            parts = _read_content(message)
+            parts = read_content(message, "content", _read_part)
             if role not in ROLES:
                 reading.bar(message.at("role"), UNKNOWN_ROLE)
             if role not in ("user", "system"):
                 message.rest["role"] = role
         reading.add(Message(ROLES.get(role, "user"), parts, message.native()), message.path, [message.data])
-
-
-def _read_content(message: Fields) -> list[MessagePart]:
-    if message.holds("content", str):
-        return [Text(text=message.need("content", str))]
-    parts: list[MessagePart] = []
-    for part in message.tables("content"):
-        point = read_cache_point(part)
-        parts.append(_read_part(part))
-        if point:
-            parts.append(point)
-    return parts
 
 
 def _read_part(part: Fields) -> MessagePart:
@@ -69,12 +56,7 @@ def _read_part(part: Fields) -> MessagePart:
 
 def _read_result(message: Fields, call_id: str) -> list[MessagePart]:
     message.get("name", str)
-    content = _read_content(message)
-    points = [part for part in content if isinstance(part, CachePoint)]
-    return [
-        ToolResult(call_id, [part for part in content if isinstance(part, Text | Media | ProviderItem)]),
-        *points[-1:],
-    ]
+    return as_result(call_id, read_content(message, "content", _read_part))
 
 
 def _read_answer(message: Fields, legacy_id: str | None) -> list[MessagePart]:
@@ -85,7 +67,7 @@ def _read_answer(message: Fields, legacy_id: str | None) -> list[MessagePart]:
         parts.add(Reasoning(text=""), signature, _GOOGLE)
     # Empty content stays unread, so that it is written again as it was: servers differ on null and "".
     if message.rest.get("content") not in (None, ""):
-        parts.append(*_read_content(message))
+        parts.append(*read_content(message, "content", _read_part))
     if message.rest.get("refusal"):
         parts.append(Refusal(text=message.need("refusal", str)))
     for value in for_text:

@@ -107,8 +107,8 @@ def _write_answer(turn: Turn, writing: Writing) -> Object:
                 content.append(_write_part(part, turn.path, writing) | cache_breakpoint(point))
             if part.signature:
                 _write_signature(part.signature, "", answer, answer)
-        elif isinstance(part, ProviderItem) and part.native is None:
-            # It was read from a request's content. What a decoder keeps, such as an image, has no place there.
+        elif isinstance(part, ProviderItem) and "type" in part.data:
+            # That makes it a content part. The others hold keys of an answer's message, which no request takes.
             content.append(part.data)
         else:
             writing.drop(f"{turn.path} (media or a provider's item)", "an assistant message holds only text and calls")

@@ -96,19 +96,12 @@ def _write_settings(request: Request, writing: Writing) -> Object:
         top_logprobs=request.top_logprobs or None,
         reasoning_effort=openai.write_effort(request, writing),
     )
-    for tool in request.tools:
-        if tool.hosted and tool.name in _BODY_TOOLS:
-            body |= writing.own(tool.native)
-        else:
-            body.setdefault("tools", []).append(writing.own(tool.native) | _write_tool(tool, writing))
-    return body
+    return body | writing.tool_fields(request.tools, lambda tool: _write_tool(tool, writing), _BODY_TOOLS)
 
 
 def _write_tool(tool: Tool, writing: Writing) -> Object:
     if tool.cache:
         writing.drop("tools[].cache_control")
-    if tool.hosted:
-        return {}
     if tool.custom:
         return openai.write_custom_tool(tool, nested)
     strict = openai.strictness(tool.strict, tool.parameters, writing) or None

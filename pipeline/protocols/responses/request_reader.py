@@ -6,14 +6,13 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from pipeline.jsontext import Object
-from pipeline.parts import Native, ProviderItem, Reasoning, Refusal, Text, ToolCall
+from pipeline.parts import Native, Reasoning, Refusal, Text, ToolCall
 from pipeline.protocols.carrying import unseal
-from pipeline.protocols.request_caching import read_cache_point
 from pipeline.protocols.request_media import ANY_IMAGE, media_at
-from pipeline.protocols.request_openai import ROLES, read_arguments, read_file, read_tool
+from pipeline.protocols.request_openai import ROLES, as_result, read_arguments, read_content, read_file, read_tool
 from pipeline.protocols.request_reading import STORED, UNKNOWN_ROLE, Fields, Reading
 from pipeline.protocols.request_signatures import SignedParts
-from pipeline.request import CachePoint, Media, Message, MessagePart, Tool, ToolResult
+from pipeline.request import Message, MessagePart, Tool
 
 STORED_KEYS = ("previous_response_id", "conversation", "prompt")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -70,30 +69,16 @@ def _is_answer(item: Fields) -> bool:
 
 def _read_prompt(item: Fields) -> Message:
     if item.get("type", str) in _OUTPUTS:
-        call_id, content = item.get("call_id", str) or "", _read_content(item, "output")
+        call_id, content = item.get("call_id", str) or "", read_content(item, "output", _read_part)
         if not call_id:
             item.reading.bar(item.at("call_id"), "a result needs its call's id there")
-        parts = [part for part in content if isinstance(part, Text | Media | ProviderItem)]
-        points = [part for part in content if isinstance(part, CachePoint)]
-        return Message("user", [ToolResult(call_id, parts, native=item.native()), *points[-1:]])
+        return Message("user", as_result(call_id, content, item.native()))
     role = item.need("role", str)
     if role not in ROLES:
         item.reading.bar(item.at("role"), UNKNOWN_ROLE)
     if role not in ("user", "system"):
         item.rest["role"] = role
-    return Message(ROLES.get(role, "user"), _read_content(item, "content"), item.native())
-
-
-def _read_content(item: Fields, key: str) -> list[MessagePart]:
-    if item.holds(key, str):
-        return [Text(text=item.need(key, str))]
-    parts: list[MessagePart] = []
-    for part in item.tables(key):
-        point = read_cache_point(part)
-        parts.append(_read_part(part))
-        if point:
-            parts.append(point)
-    return parts
+    return Message(ROLES.get(role, "user"), read_content(item, "content", _read_part), item.native())
 
 
 def _read_part(part: Fields) -> MessagePart:
@@ -134,7 +119,7 @@ def _read_answer(items: list[Fields], reading: Reading) -> Message:
 
 def _read_message(item: Fields, group: int) -> list[MessagePart]:
     slot = {} if item.holds("content", str) else {"slot": "content"}
-    parts = _read_content(item, "content")
+    parts = read_content(item, "content", _read_part)
     # These take the form of a decoded part's fields, so that one writer serves both. It looks at the first part.
     fields = {"item": item.rest, **slot}
     for at, part in enumerate(parts):
