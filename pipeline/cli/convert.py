@@ -1,0 +1,42 @@
+"""`pipeline convert`"""
+
+from contextlib import AbstractAsyncContextManager, aclosing
+from typing import Annotated
+
+import typer
+
+from pipeline import Notice, Stream, encode, encode_result
+from pipeline.cli.capture import open_capture
+from pipeline.cli.options import ConfigFile, File, From, To, config_from, run
+from pipeline.cli.terminal import complain, describe, write_wire
+
+
+def convert(
+    file: File = None,
+    *,
+    target: To,
+    whole: Annotated[bool, typer.Option("--whole", help="Write one JSON body instead of a stream.")] = False,
+    protocol: From = None,
+    config: ConfigFile = None,
+) -> None:
+    """Write a response in another protocol. Whatever is repaired or dropped is listed on standard error."""
+    settings = config_from(config)
+    with open_capture(file) as capture:
+        run(_convert(capture.decode(protocol, settings), target, whole))
+
+
+async def _convert(opening: AbstractAsyncContextManager[Stream], target: str, whole: bool) -> None:
+    dropped: list[Notice] = []
+    async with opening as stream:
+        try:
+            if whole:
+                write_wire(encode_result(await stream.result(), target, on_notice=dropped.append) + b"\n")
+                return
+            async with aclosing(encode(stream, target)) as frames:
+                async for data in frames:
+                    write_wire(data)
+            if stream.error:
+                raise stream.error
+        finally:
+            for notice in (*stream.partial.notices, *dropped):
+                complain(describe(notice), "notice")

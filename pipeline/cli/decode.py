@@ -1,0 +1,14 @@
+"""`pipeline decode`"""
+
+from pipeline.cli.capture import open_capture
+from pipeline.cli.options import AsJson, ConfigFile, File, From, config_from, run
+
+
+def decode(file: File = None, protocol: From = None, as_json: AsJson = False, config: ConfigFile = None) -> None:
+    """Show a captured or piped response as it arrives."""
+    from pipeline.cli.view import View, print_json, watch
+
+    settings = config_from(config)
+    with open_capture(file) as capture:
+        opening = capture.decode(protocol, settings)
+        run(print_json(opening) if as_json else watch(opening, View()))

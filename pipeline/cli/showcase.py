@@ -1,0 +1,154 @@
+"""What `pipeline demo` runs: a scripted upstream, and its client, in one process."""
+
+import asyncio
+import contextlib
+import resource
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+
+import httpx
+from httpx_aiohttp import HttpxAiohttpClient
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from pipeline import Stream, decode
+from pipeline.cli.terminal import complain
+from pipeline.cli.view import View, watch
+from pipeline.errors import StreamError
+from pipeline.events import Delta, Event, TextDelta, events_of
+from pipeline.parts import Reasoning, Text, ToolCall
+from pipeline.result import FinishReason, Result, Usage
+from pipeline.testing import ReceivedRequest, Reply, ScriptedUpstream
+
+_ROUTES = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "anthropic": "/v1/messages",
+    "gemini": "/v1beta/models/demo:streamGenerateContent?alt=sse",
+}
+# Beside two sockets a stream: the standard streams, the loop's own files, and imports.
+_SPARE_FILES = 64
+_TIMEOUT = 120.0
+_ANSWER = Result(
+    [
+        Reasoning("They want to sail tomorrow, so the wind matters most. I should look it up."),
+        Text("Each of these words crossed a real socket and six stages on its way here. Let me check the wind."),
+        ToolCall("call_1", "get_forecast", '{"place": "Lisbon", "day": "tomorrow", "unit": "knots"}'),
+    ],
+    FinishReason.TOOL_CALLS,
+    Usage(input_tokens=24, output_tokens=52, total_tokens=76, reasoning_tokens=17),
+)
+
+
+async def showcase(streams: int) -> bool:
+    """Returns whether every result was right."""
+    console = Console(highlight=False)
+    at_once = _make_room_for(streams)
+    limits = httpx.Limits(max_connections=None)
+    # Proxy variables must not send loopback traffic elsewhere.
+    async with HttpxAiohttpClient(limits=limits, timeout=_TIMEOUT, trust_env=False) as client:
+        console.rule("One answer, token by token")
+        async with ScriptedUpstream(Reply(_in_tokens(_ANSWER), pace=0.03)) as upstream:
+            await watch(_call(client, upstream, "chat", 0), View())
+        console.print()
+        console.rule(f"{streams:,} streams, in four protocols")
+        if at_once < streams:
+            console.print(f"The limit on open files (ulimit -Hn) allows only {at_once:,} at once.")
+        return await _Crowd(client, streams, at_once).run(console)
+
+
+def _make_room_for(streams: int) -> int:
+    """Raise the limit on open files, and return how many streams then fit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * streams + _SPARE_FILES
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return streams
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
+        )
+    return max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES) // 2)
+
+
+def _in_tokens(result: Result) -> list[Event]:
+    events: list[Event] = []
+    for event in events_of(result):
+        if isinstance(event, Delta):
+            events += (type(event)(event.index, event.text[at : at + 4]) for at in range(0, len(event.text), 4))
+        else:
+            events.append(event)
+    return events
+
+
+@contextlib.asynccontextmanager
+async def _call(
+    client: httpx.AsyncClient, upstream: ScriptedUpstream, protocol: str, number: int
+) -> AsyncIterator[Stream]:
+    url = upstream.base_url(protocol) + _ROUTES[protocol]
+    body = {"model": "demo", "stream": True, "stream_options": {"include_usage": True}, "number": number}
+    async with client.stream("POST", url, json=body) as response, decode(response) as stream:
+        yield stream
+
+
+def _text_of(number: int) -> str:
+    """Each stream has its own words, so that a token in the wrong stream is caught."""
+    return " ".join(f"{number}.{word}" for word in range(20))
+
+
+class _Crowd:
+    def __init__(self, client: httpx.AsyncClient, streams: int, at_once: int) -> None:
+        self._client = client
+        self._streams = streams
+        self._at_once = at_once
+        self._places = asyncio.Semaphore(at_once)
+        self._all_here = asyncio.Event()
+        self._upstream = ScriptedUpstream(self._reply, record=False)
+        self._peak = 0
+        self._events = 0
+        self._problems: Counter[str] = Counter()
+
+    async def run(self, console: Console) -> bool:
+        started = time.perf_counter()
+        with Progress(*Progress.get_default_columns()[:2], MofNCompleteColumn(), console=console) as progress:
+            bar = progress.add_task("Decoding", total=self._streams)
+
+            async def one(number: int) -> None:
+                await self._check(number)
+                progress.advance(bar)
+
+            async with self._upstream, asyncio.TaskGroup() as group:
+                for number in range(self._streams):
+                    group.create_task(one(number))
+        seconds = time.perf_counter() - started
+        correct = self._streams - self._problems.total()
+        console.print(f"{correct:,} of {self._streams:,} results correct", style="red" if self._problems else "green")
+        console.print(f"{self._peak:,} streams open at once")
+        console.print(f"{self._events:,} events in {seconds:.1f} s, with the server in the same process")
+        for problem, count in self._problems.most_common(5):
+            complain(f"{count} streams: {problem}")
+        return not self._problems
+
+    async def _reply(self, request: ReceivedRequest) -> Reply:
+        # The first answers wait for the last request, so that the streams really do run together.
+        self._peak = max(self._peak, self._upstream.open_streams)
+        if self._peak >= self._at_once:
+            self._all_here.set()
+        await self._all_here.wait()
+        number = request.json["number"]
+        return Reply(_text_of(number), pace=0.02 + number % 10 * 0.015)
+
+    async def _check(self, number: int) -> None:
+        protocol = list(_ROUTES)[number % len(_ROUTES)]
+        try:
+            async with self._places, _call(self._client, self._upstream, protocol, number) as stream:
+                events = [event async for event in stream]
+                result = await stream.result()
+        except (StreamError, httpx.HTTPError) as error:
+            self._problems[str(error) or type(error).__name__] += 1
+            self._all_here.set()
+            return
+        self._events += len(events)
+        streamed = "".join(event.text for event in events if isinstance(event, TextDelta))
+        if not streamed == result.text == _text_of(number) or result.finish_reason != FinishReason.STOP:
+            self._problems[f"a wrong {protocol} result"] += 1
