@@ -16,9 +16,19 @@ from pipeline.events import (
     TextDelta,
     UsageUpdated,
 )
+from pipeline.models.call import Call
+from pipeline.models.declared import load_models
+from pipeline.models.endpoint import Endpoint
+from pipeline.models.fetcher import Fetcher
+from pipeline.models.hedge import Hedge
+from pipeline.models.merge import merge
+from pipeline.models.mixture import Mixture
+from pipeline.models.model import Model
+from pipeline.models.retry import Retry
+from pipeline.models.router import Router
 from pipeline.partial_json import PartialJSON
 from pipeline.parts import Part, ProviderItem, Reasoning, Refusal, Signature, Text, ToolCall
-from pipeline.request import Media, Message, Request, Tool, ToolResult
+from pipeline.request import CachePoint, Media, Message, OutputFormat, Request, Tool, ToolResult
 from pipeline.result import Attempt, FinishReason, Notice, Result, Usage
 from pipeline.runtime.budget import Budget
 from pipeline.runtime.decode import decode
@@ -31,17 +41,25 @@ __all__ = [
     "ArgumentsDelta",
     "Attempt",
     "Budget",
+    "CachePoint",
+    "Call",
     "Completed",
     "Config",
     "ConfigError",
     "Decoding",
+    "Endpoint",
     "ErrorKind",
     "Event",
+    "Fetcher",
     "FinishReason",
+    "Hedge",
     "Limits",
     "Media",
     "Message",
+    "Mixture",
+    "Model",
     "Notice",
+    "OutputFormat",
     "Part",
     "PartEnded",
     "PartStarted",
@@ -56,6 +74,8 @@ __all__ = [
     "Request",
     "RequestError",
     "Result",
+    "Retry",
+    "Router",
     "Runtime",
     "Signature",
     "Started",
@@ -74,6 +94,8 @@ __all__ = [
     "encode_result",
     "from_json",
     "load_config",
+    "load_models",
+    "merge",
     "parse_request",
     "to_json",
     "translate_request",

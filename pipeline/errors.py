@@ -7,7 +7,7 @@ PipelineError
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -87,10 +87,9 @@ class StreamError(PipelineError):
     def attempts(self) -> list[Attempt]:
         return self.partial.attempts
 
-    def redact(self, secret: str) -> None:
-        """Take a key out of the message: providers echo the keys that they reject."""
-        self.message = self.message.replace(secret, "[redacted]")
-        self.code = self.code and self.code.replace(secret, "[redacted]")
+    def _reword(self, edit: Callable[[str], str]) -> None:
+        self.message = edit(self.message)
+        self.code = self.code and edit(self.code)
         self.args = (self._summary(),)
 
     def _summary(self) -> str:

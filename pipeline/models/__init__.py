@@ -1,0 +1,1 @@
+"""Models: endpoints, and the combinators that take models and are models."""

@@ -1,0 +1,1 @@
+"""Runs the stages as actors under a supervisor."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pipeline.config import DEFAULT_CONFIG, Config
 from pipeline.errors import ErrorKind, PipelineError, StreamError
-from pipeline.events import Completed, Event, Started, UsageUpdated, is_content
+from pipeline.events import Completed, Event, Started, UsageUpdated, events_of, is_content
 from pipeline.result import Notice, Result
 from pipeline.runtime.event_source import EventSource
 from pipeline.runtime.supervisor import Supervisor
@@ -59,7 +59,7 @@ class Stream:
             try:
                 child = await opener()
             except StreamError as error:
-                self._fail(error)
+                self._fail(error, error.partial)
                 raise
             self._supervisor, self._pending = child._supervisor, child._pending
             self._amendments = child._amendments + self._amendments
@@ -118,7 +118,7 @@ class Stream:
     def error(self) -> StreamError | None:
         """How the stream failed, if it has."""
         if self._failure is None and self._supervisor and self._supervisor.error:
-            self._fail(self._supervisor.error)
+            self._fail(self._supervisor.error, self._supervisor.finalizer.partial())
         return self._failure
 
     async def _next_batch(self) -> list[Event] | None:
@@ -156,9 +156,9 @@ class Stream:
             result = replace(result, notices=[*result.notices, *self._notices])
         return result
 
-    def _fail(self, error: StreamError) -> None:
+    def _fail(self, error: StreamError, so_far: Result) -> None:
         self._failure = error
-        error.partial = self._amended(error.partial)
+        error.partial = self._amended(so_far)
 
     # The rest is for the library's own layers.
 
@@ -201,6 +201,17 @@ class Stream:
                 found = any(map(is_content, batch))
         finally:
             self._pending = iter(held)
+
+    async def _complete(self) -> None:
+        """Wait for the end, and keep the events in their shortest form: one delta a part."""
+        await self.result()
+        self._pending = events_of(self.partial)
+
+    def _on_error(self, callback: Callable[[StreamError], None]) -> None:
+        if error := self.error:
+            callback(error)
+        elif self._supervisor:
+            self._supervisor.on_error += (callback,)
 
     def _abort(self, error: StreamError) -> None:
         if self._supervisor:

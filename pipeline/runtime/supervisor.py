@@ -43,6 +43,7 @@ class Supervisor:
         "_timeouts",
         "_timer",
         "_turn",
+        "_user_stages",
         "blocked_seconds",
         "ended",
         "error",
@@ -60,37 +61,44 @@ class Supervisor:
         stages: Sequence[Any],
         user_stages: Sequence[Stage],
         config: Config,
-        timeouts: Timeouts | None = None,
-        budget: Budget | None = None,
     ) -> None:
         """`stages` lead from the source to well-formed events. The last one tells if it has `started`."""
-        self._source, self._stages, self._config, self._budget = source, stages, config, budget
-        self._timeouts = timeouts or config.timeouts
-        size, direct = config.runtime.mailbox_size, config.runtime.direct_handoff
-        self.outbox = Outbox(size)
+        self._source, self._stages, self._config = source, stages, config
+        self._user_stages, self._timeouts = user_stages, config.timeouts
+        self._budget: Budget | None = None
+        self.outbox = Outbox(config.runtime.mailbox_size)
         self.finalizer = Finalizer()
-        actor = Actor(self.finalizer, self.outbox, size, direct)
-        for user_stage in reversed(user_stages):
-            # It may await, so it always runs in its own task.
-            actor = Actor(UserStage(user_stage, config.limits), actor, size, direct=False)
-        for stage in reversed(stages):
-            actor = Actor(stage, actor, size, direct)
-        self._first = actor
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._drained: asyncio.Future[None] | None = None
         self._ahead = self._turn = self._charged = 0
         self._stopping = self.ended = self.running = False
         self.error: StreamError | None = None
-        self.on_error: Callable[[StreamError], None] | None = None
+        self.on_error: tuple[Callable[[StreamError], None], ...] = ()
         self.blocked_seconds = 0.0
         self.queued = 0
         """Batches that are in a mailbox or being worked on."""
+
+    def configure(self, user_stages: Sequence[Stage], timeouts: Timeouts | None, budget: Budget | None) -> None:
+        """Add what one call asks for, before the start."""
+        self._user_stages = (*self._user_stages, *user_stages)
+        self._timeouts, self._budget = timeouts or self._timeouts, budget
+
+    def _wire(self) -> Actor:
+        size, direct = self._config.runtime.mailbox_size, self._config.runtime.direct_handoff
+        actor = Actor(self.finalizer, self.outbox, size, direct)
+        for user_stage in reversed(self._user_stages):
+            # It may await, so it always runs in its own task.
+            actor = Actor(UserStage(user_stage, self._config.limits), actor, size, direct=False)
+        for stage in reversed(self._stages):
+            actor = Actor(stage, actor, size, direct)
+        return actor
 
     def start(self) -> None:
         if self.running:
             return
         self.running = True
+        self._first = self._wire()
         loop = self.loop = asyncio.get_running_loop()
         self._reader = Reader(self._source, self._config.runtime.read_bytes, loop.time)
         self._started_at = loop.time()
@@ -197,9 +205,10 @@ class Supervisor:
 
     def _conclude(self, error: StreamError | None) -> None:
         self.ended, self.error = True, error
-        if error and self.on_error:
-            self.on_error(error)
-        self.on_error = None
+        if error:
+            for callback in self.on_error:
+                callback(error)
+        self.on_error = ()
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -211,6 +220,7 @@ class Supervisor:
 
     def abort(self, error: StreamError) -> None:
         """Fail now, ahead of whatever is queued."""
+        self.start()
         if not self.ended:
             self.outbox.take()
             if self.finalizer.result is None:

@@ -16,6 +16,7 @@ class Source:
 
     reusable = False
     """Reading it to its end lets a connection be used again."""
+    keeps_cause = True
 
     def __init__(self, reads: Any) -> None:
         self._reads = reads
@@ -119,7 +120,7 @@ class Reader:
             end = End(error)
         except Exception as error:
             failure = self.source.translate(error)
-            failure.__cause__ = error
+            failure.__cause__ = error if self.source.keeps_cause else None
             end = End(failure)
         self._task = self.waiting_since = None
         self._end_drain()

@@ -1,0 +1,50 @@
+"""What one call carries besides its request."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from pipeline.config import RetrySettings, Timeouts
+from pipeline.models.ledger import Ledger
+from pipeline.runtime.budget import Budget
+from pipeline.stages.user_stage import Stage
+
+
+class CallOptions(TypedDict, total=False):
+    headers: Mapping[str, str] | None
+    api_key: str | None
+    timeouts: Timeouts | None
+    extra_body: Mapping[str, Any] | None
+    stages: Sequence[Stage]
+    budget: Budget | None
+    client_headers: Mapping[str, str] | None
+    whole: bool
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """The options of `Model.stream`. They reach every model that the call reaches."""
+
+    headers: Mapping[str, str] | None = None
+    api_key: str | None = None
+    timeouts: Timeouts | None = None
+    """For each request to an upstream."""
+    extra_body: Mapping[str, Any] | None = None
+    stages: Sequence[Stage] = ()
+    """For the answer that the caller gets, not for a mixture's references."""
+    budget: Budget | None = None
+    client_headers: Mapping[str, str] | None = None
+    """A relay's incoming headers, by lower-case name. Only a protocol's version and beta headers are handed on."""
+    whole: bool = False
+    """Nobody sees the answer before it is complete, so a failure at any point can be retried."""
+
+    _step: str = ""
+    _retry: RetrySettings | None = None
+    _ledger: Ledger = field(default_factory=Ledger)
+
+    def __repr__(self) -> str:
+        return f"Call(whole={self.whole})"
+
+    def _within(self, step: str) -> "Call":
+        return replace(self, _step=f"{self._step}/{step}" if self._step else step)
