@@ -35,7 +35,7 @@ from pipeline.runtime.decode import decode
 from pipeline.runtime.encode import encode, encode_result
 from pipeline.runtime.stream import Stream
 from pipeline.serial import from_json, to_json
-from pipeline.translate import parse_request, translate_request
+from pipeline.translate import Translated, parse_request, translate_request
 
 __all__ = [
     "ArgumentsDelta",
@@ -87,6 +87,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolResult",
+    "Translated",
     "Usage",
     "UsageUpdated",
     "decode",

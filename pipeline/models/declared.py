@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -32,7 +33,7 @@ def load_models(config: Config) -> dict[str, Model]:
 
 
 def _build(name: str, settings: ModelSettings, built: dict[str, Model], config: Config) -> Model:
-    fields = asdict(settings) | {"name": name}
+    fields: dict[str, Any] = asdict(settings) | {"name": name}
     if isinstance(settings, EndpointSettings):
         server = config.server
         resources = Fetcher(server.fetch_hosts, config=config) if server.fetch_hosts else None
