@@ -1,0 +1,1 @@
+"""The targets, seeds and mutations behind `scripts/fuzz.py`."""

@@ -1,0 +1,113 @@
+"""Our gateway and LiteLLM's proxy, each with one worker, on loopback in front of one Chat upstream."""
+
+import asyncio
+import json
+import secrets
+import socket
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
+
+import pipeline
+from measure.contenders import Target
+from measure.peers import peers
+from measure.wire import MODEL
+from measure.worker import OURS, Interpreter, MeasurementError, running
+
+_START_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Gateway:
+    pid: int
+    origin: str
+    key: str
+    health_path: str
+    session: aiohttp.ClientSession
+
+    def target(self, protocol: str) -> Target:
+        return Target(protocol, self.origin, self.key)
+
+    async def is_healthy(self) -> bool:
+        async with self.session.get(self.origin + self.health_path) as response:
+            await response.read()
+            return response.status == 200
+
+    async def gauge(self, name: str) -> float:
+        async with self.session.get(f"{self.origin}/metrics", headers={"authorization": f"Bearer {self.key}"}) as page:
+            families = text_string_to_metric_families(await page.text())
+        for family in families:
+            if family.name == name:
+                return sum(sample.value for sample in family.samples)
+        raise MeasurementError(f"the gateway has no metric {name}")
+
+
+@asynccontextmanager
+async def our_gateway(upstream: str, config: pipeline.Config) -> AsyncIterator[Gateway]:
+    tables = {name: table for name, table in msgspec.to_builtins(config).items() if name != "models"}
+    tables[f'models."{MODEL}"'] = {"protocol": "chat", "base_url": f"{upstream}/v1", "model": MODEL}
+    settings = "".join(
+        f"[{name}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
+        for name, table in tables.items()
+    )
+    key = secrets.token_hex(16)
+    interpreter = Interpreter(OURS.python, {config.server.client_keys_env: key})
+    async with _serve(interpreter, ["-m", "pipeline", "serve"], "gateway.toml", settings, key, "/healthz") as gateway:
+        yield gateway
+
+
+def _toml(value: object) -> str:
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+
+
+@asynccontextmanager
+async def litellm_proxy(upstream: str) -> AsyncIterator[Gateway]:
+    """With no database, callbacks or cache: its lightest set-up."""
+    key = f"sk-{secrets.token_hex(16)}"
+    model = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "unused"}
+    settings = {
+        "model_list": [{"model_name": MODEL, "litellm_params": model}],
+        "general_settings": {"master_key": key},
+        # Otherwise it serves Anthropic clients from the upstream's Responses route.
+        "litellm_settings": {"use_chat_completions_url_for_anthropic_messages": True},
+    }
+    command = [str(peers().python.with_name("litellm"))]
+    async with _serve(peers(), command, "litellm.yaml", json.dumps(settings), key, "/health/liveliness") as gateway:
+        yield gateway
+
+
+@asynccontextmanager
+async def _serve(
+    interpreter: Interpreter, command: Sequence[str], file_name: str, settings: str, key: str, health_path: str
+) -> AsyncIterator[Gateway]:
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("wb") as output:
+        (path := Path(folder, file_name)).write_text(settings, encoding="utf-8")
+        arguments = [*command, "--config", str(path), "--host", "127.0.0.1", "--port", str(port)]
+        async with (
+            running(interpreter, arguments, stdout=output, stderr=subprocess.STDOUT, cwd=folder) as process,
+            aiohttp.ClientSession() as session,
+        ):
+            gateway = Gateway(process.pid, f"http://127.0.0.1:{port}", key, health_path, session)
+            if not await _comes_up(gateway, process):
+                raise MeasurementError(f"the gateway did not start:\n{log.read_text(errors='replace')[-2000:]}")
+            yield gateway
+
+
+async def _comes_up(gateway: Gateway, process: asyncio.subprocess.Process) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_START_SECONDS):
+            while process.returncode is None:
+                with suppress(aiohttp.ClientError):
+                    if await gateway.is_healthy():
+                        return True
+                await asyncio.sleep(0.1)
+    return False
