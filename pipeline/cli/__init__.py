@@ -10,6 +10,7 @@ from pipeline.cli.convert import convert
 from pipeline.cli.decode import decode
 from pipeline.cli.demo import demo
 from pipeline.cli.lint import lint
+from pipeline.cli.serve import serve
 from pipeline.cli.terminal import complain
 from pipeline.errors import ConfigError, PipelineError
 
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, decode, convert, lint, ask):
+for command in (demo, decode, convert, lint, ask, serve):
     app.command()(command)
 
 

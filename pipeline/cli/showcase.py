@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import resource
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -13,6 +12,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from pipeline import Stream, decode
+from pipeline.cli.open_files import raise_open_file_limit
 from pipeline.cli.terminal import complain
 from pipeline.cli.view import View, watch
 from pipeline.errors import StreamError
@@ -60,15 +60,7 @@ async def showcase(streams: int) -> bool:
 
 def _make_room_for(streams: int) -> int:
     """Raise the limit on open files, and return how many streams then fit."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 2 * streams + _SPARE_FILES
-    if soft == resource.RLIM_INFINITY or soft >= wanted:
-        return streams
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
-        )
-    return max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES) // 2)
+    return max(1, (raise_open_file_limit(2 * streams + _SPARE_FILES) - _SPARE_FILES) // 2)
 
 
 def _in_tokens(result: Result) -> list[Event]:

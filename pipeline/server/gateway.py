@@ -1,0 +1,244 @@
+"""An ASGI app that serves configured models to clients of any protocol."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Self
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from pipeline.config import DEFAULT_CONFIG, Config
+from pipeline.errors import ConfigError, PipelineError, RequestError, StreamError
+from pipeline.models.declared import load_models
+from pipeline.models.model import Model
+from pipeline.protocols import protocol_named
+from pipeline.protocols.encoder import Encoder
+from pipeline.protocols.gemini.encoder import GeminiArrayEncoder
+from pipeline.server.access import ClientKeys
+from pipeline.server.admission import Admission, Seat
+from pipeline.server.metrics import Metrics
+from pipeline.server.refusals import as_stream_error, error_response, refusal
+from pipeline.server.report import Report
+from pipeline.server.response import StreamResponse
+from pipeline.translate import parse_request
+
+# The path, the client's protocol, and whether to stream where the path says so and not the body.
+_ROUTES = (
+    ("/v1/chat/completions", "chat", None),
+    ("/v1/responses", "responses", None),
+    ("/v1/messages", "anthropic", None),
+    ("/v1beta/models/{model:path}:generateContent", "gemini", False),
+    ("/v1beta/models/{model:path}:streamGenerateContent", "gemini", True),
+)
+_PUBLISH_SECONDS = 1.0
+_log = logging.getLogger("pipeline.gateway")
+
+
+class _ArrayResponse(StreamResponse):
+    def _encoder_type(self, protocol: str) -> type[Encoder]:
+        return GeminiArrayEncoder
+
+
+class _App:
+    """Starlette passes the raw ASGI call only to an endpoint that is not a function."""
+
+    def __init__(self, call: ASGIApp) -> None:
+        self._call = call
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._call(scope, receive, send)
+
+
+class Gateway:
+    """Serves `models`, or else those that the config declares, by the name in each request.
+
+    Run alone, it opens and closes them in its lifespan. Starlette gives a mounted app no lifespan, so enter
+    it with `async with` in the host's; failing that, the first request opens them and nothing closes them.
+    """
+
+    def __init__(self, config: Config | None = None, *, models: Mapping[str, Model] | None = None) -> None:
+        self._config = config or DEFAULT_CONFIG
+        self._models = load_models(self._config) if models is None else dict(models)
+        if not self._models:
+            raise ConfigError("the gateway needs at least one", "models")
+        self._keys = ClientKeys(self._config.server)
+        self._admission = Admission(self._config)
+        self._metrics = Metrics()
+        self._responses: set[StreamResponse] = set()
+        self._opened: AsyncExitStack | None = None
+        self._publisher: asyncio.TimerHandle | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+        self._overdue = False
+        routes = [
+            Route(path, _App(partial(self._relay, name, streamed)), methods=["POST"])
+            for path, name, streamed in _ROUTES
+        ]
+        routes += [Route("/v1/models", self._list), Route("/healthz", self._health), Route("/metrics", self._scrape)]
+        self._router = Router(routes, default=self._no_route, lifespan=self._lifespan)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._router(scope, receive, send)
+
+    async def __aenter__(self) -> Self:
+        if self._opened is None:
+            self._opened = stack = AsyncExitStack()
+            try:
+                for model in self._models.values():
+                    await stack.enter_async_context(model)
+            except BaseException:
+                await self.__aexit__()
+                raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        for timer in filter(None, (self._publisher, self._deadline)):
+            timer.cancel()
+        stack, self._opened, self._publisher = self._opened, None, None
+        if stack:
+            await stack.aclose()
+
+    @asynccontextmanager
+    async def _lifespan(self, app: object) -> AsyncIterator[None]:
+        async with self:
+            yield
+
+    def begin_shutdown(self) -> None:
+        """Refuse new requests. Streams still open after `server.shutdown_deadline` get an error frame."""
+        if not self._admission.closed:
+            self._admission.closed = True
+            self._deadline = asyncio.get_running_loop().call_later(self._config.server.shutdown_deadline, self._cut_off)
+
+    def _cut_off(self) -> None:
+        self._overdue = True
+        for response in self._responses:
+            response._interrupt(_shut_down())
+
+    async def _relay(self, protocol: str, streamed: bool | None, scope: Scope, receive: Receive, send: Send) -> None:
+        began = asyncio.get_running_loop().time()
+        report = Report(f"req_{os.urandom(8).hex()}", protocol)
+        try:
+            self._keys.check(Request(scope))
+            with self._admission.seat() as seat:
+                self._publish()
+                response = await self._prepare(Request(scope, receive), streamed, seat, report)
+                await self._send(response, report, began, scope, receive, send)
+        except PipelineError as cause:
+            error = as_stream_error(cause)
+            refused = error_response(protocol_named(protocol).encoder, error)
+            refused.headers["x-request-id"] = report.id
+            report.status, report.code = refused.status_code, error.code
+            await refused(scope, receive, send)
+        except ClientDisconnect:
+            report.status, report.ending = 499, "disconnected"
+        finally:
+            report.duration = asyncio.get_running_loop().time() - began
+            self._publish()
+            self._metrics.record(report)
+            if _log.isEnabledFor(logging.INFO):
+                _log.info("%s", report.log_line())
+
+    async def _prepare(self, http: Request, streamed: bool | None, seat: Seat, report: Report) -> StreamResponse:
+        request = parse_request(await self._admission.read_body(http, seat), report.protocol, config=self._config)
+        name = http.path_params.get("model") if streamed is not None else request.model
+        if not name:
+            raise RequestError("is required", "model")
+        if name not in self._models:
+            served = ", ".join(list(self._models)[:20])
+            raise refusal(404, "model_not_found", f"the model {name[:100]!r} is not served here; these are: {served}")
+        await self.__aenter__()
+        if self._overdue:
+            raise _shut_down()
+        report.model, report.stream = name, request.stream if streamed is None else streamed
+        passed = {key: ",".join(http.headers.getlist(key)) for key in protocol_named(report.protocol).passed_headers}
+        stream = self._models[name].stream(
+            request, whole=not report.stream, budget=self._admission.budget, client_headers=passed
+        )
+        kind = _ArrayResponse if streamed and http.query_params.get("alt") != "sse" else StreamResponse
+        headers = {"x-request-id": report.id}
+        return kind(
+            stream, report.protocol, stream=report.stream, request=request, config=self._config, headers=headers
+        )
+
+    async def _send(
+        self, response: StreamResponse, report: Report, began: float, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        self._responses.add(response)
+        try:
+            await response(scope, receive, send)
+        finally:
+            self._responses.discard(response)
+            report.describe(response, began)
+
+    def _publish(self) -> None:
+        """Another worker may be the one that is scraped, so the gauges are refreshed while streams grow."""
+        admission = self._admission
+        self._metrics.set_load(admission.open_streams, admission.budget.used)
+        if self._publisher and not admission.open_streams:
+            self._publisher.cancel()
+            self._publisher = None
+        elif admission.open_streams and not self._publisher:
+            self._publisher = asyncio.get_running_loop().call_later(_PUBLISH_SECONDS, self._republish)
+
+    def _republish(self) -> None:
+        self._publisher = None
+        self._publish()
+
+    async def _list(self, request: Request) -> Response:
+        try:
+            self._keys.check(request)
+        except StreamError as error:
+            return error_response(_encoder_for(request), error)
+        # One body that both the OpenAI and the Anthropic SDK can read.
+        fixed = {
+            "object": "model",
+            "type": "model",
+            "created": 0,
+            "created_at": "1970-01-01T00:00:00Z",
+            "owned_by": "pipeline",
+        }
+        names = list(self._models)
+        data = [{"id": name, "display_name": name, **fixed} for name in names]
+        return JSONResponse(
+            {"object": "list", "data": data, "has_more": False, "first_id": names[0], "last_id": names[-1]}
+        )
+
+    async def _health(self, request: Request) -> Response:
+        closed = self._admission.closed
+        return JSONResponse({"status": "shutting down" if closed else "ok"}, 503 if closed else 200)
+
+    async def _scrape(self, request: Request) -> Response:
+        self._publish()
+        return PlainTextResponse(self._metrics.exposition(), media_type="text/plain; version=0.0.4")
+
+    async def _no_route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._router.not_found(scope, receive, send)
+            return
+        error = refusal(
+            404,
+            "not_found",
+            f"no such route; POST to one of {', '.join(path for path, *_ in _ROUTES)}".replace(":path", ""),
+        )
+        await error_response(_encoder_for(Request(scope)), error)(scope, receive, send)
+
+
+def _shut_down() -> StreamError:
+    return refusal(503, "shutting_down", "the gateway shut down before the answer was complete")
+
+
+def _encoder_for(request: Request) -> type[Encoder]:
+    """The client's protocol where the route does not tell it."""
+    name = (
+        "anthropic"
+        if "anthropic-version" in request.headers
+        else "gemini"
+        if "/v1beta/" in request.scope["path"]
+        else "chat"
+    )
+    return protocol_named(name).encoder

@@ -1,0 +1,53 @@
+"""Errors as HTTP responses, in the client's own protocol."""
+
+import math
+
+from starlette.responses import Response
+
+from pipeline.errors import ErrorKind, RequestError, StreamError
+from pipeline.jsontext import dumps
+from pipeline.protocols.encoder import Encoder
+from pipeline.protocols.failures import status_of
+
+
+def refusal(status: int, code: str, message: str) -> StreamError:
+    """An error of this server's own making."""
+    return StreamError(
+        ErrorKind.LIMIT if status in (413, 503) else ErrorKind.PROVIDER, message, status=status, code=code
+    )
+
+
+def as_stream_error(error: Exception) -> StreamError:
+    if isinstance(error, StreamError):
+        return error
+    if isinstance(error, RequestError):
+        failure = refusal(400, "invalid_request", str(error))
+    else:
+        failure = StreamError(ErrorKind.STAGE, type(error).__name__)
+    failure.__cause__ = error
+    return failure
+
+
+def for_client(error: StreamError) -> StreamError:
+    """The text of an exception in the server's own code is for its log, not for its clients."""
+    if error.kind is ErrorKind.STAGE and error.__cause__ and not isinstance(error.__cause__, StreamError):
+        return StreamError(ErrorKind.STAGE, f"the server failed with {type(error.__cause__).__name__}")
+    return error
+
+
+def error_response(encoder: type[Encoder], error: StreamError) -> Response:
+    status = status_of(error)
+    headers = {}
+    if error.retry_after is not None:
+        headers = {
+            "retry-after": str(math.ceil(error.retry_after)),
+            "retry-after-ms": str(round(error.retry_after * 1000)),
+        }
+    elif error.retryable:
+        headers = {"retry-after": "1"}
+    elif status == 429 or status >= 500:
+        # The vendors' SDKs would otherwise retry by the status alone.
+        headers = {"x-should-retry": "false"}
+    if status == 401:
+        headers["www-authenticate"] = "Bearer"
+    return Response(dumps(encoder.error_body(for_client(error), status)), status, headers, "application/json")

@@ -1,0 +1,172 @@
+"""A stream as a Starlette response."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from typing import Any
+
+from starlette.background import BackgroundTask
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from pipeline.config import DEFAULT_CONFIG, Config
+from pipeline.errors import ErrorKind, StreamError
+from pipeline.events import Event
+from pipeline.jsontext import dumps
+from pipeline.protocols import protocol_named
+from pipeline.protocols.encoder import Encoder, Options
+from pipeline.request import Request
+from pipeline.result import Result
+from pipeline.runtime.stream import Stream
+from pipeline.server.browser import BrowserEncoder
+from pipeline.server.downstream import Downstream
+from pipeline.server.refusals import as_stream_error, error_response, for_client
+
+_STREAM_HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
+_LAST_WRITE_SECONDS = 2.0
+_log = logging.getLogger("pipeline.server")
+# The loop holds tasks weakly, and these must finish even if their request's task is cancelled.
+_closing: set[asyncio.Task[None]] = set()
+
+
+class StreamResponse(Response):
+    """Sends a stream to a client in its protocol, or in our own event JSON with the protocol `events`.
+
+    The response owns `source`: a stream, entered or not, or any iterable of events. However it ends, the source
+    is closed and then `on_result` gets the final or partial result, once. It may be async.
+
+    With `stream=False` the client gets one JSON body. `request` is the client's parsed request, which says
+    whether it wants Chat's usage chunk and what a Responses object echoes. `model` is the name to show.
+    The waits and heartbeats are those of `config.server`.
+    """
+
+    def __init__(
+        self,
+        source: Stream | AsyncIterable[Event] | Iterable[Event] | Result,
+        protocol: str,
+        *,
+        stream: bool = True,
+        request: Request | None = None,
+        model: str | None = None,
+        on_result: Callable[[Result], object] | None = None,
+        config: Config | None = None,
+        headers: Mapping[str, str] | None = None,
+        background: BackgroundTask | None = None,
+    ) -> None:
+        self._config = config or DEFAULT_CONFIG
+        self._stream = source if isinstance(source, Stream) else Stream.from_events(source, config=config)
+        encoder = self._encoder_type(protocol)
+        body = request.native.fields if request and request.native and request.native.protocol == encoder.name else None
+        self._encoder = encoder(Options(model=model, on_notice=self._stream._note, request=body))
+        self._streamed, self._on_result = stream, on_result
+        self._scope: asyncio.Timeout | None = None
+        self._interruption: StreamError | None = None
+        self._first_content_at: float | None = None
+        self._gone: str | None = None
+        self.error: StreamError | None = None
+        """How the answer failed, if it did. It is set by the time that `on_result` is called."""
+        self.status_code, self.background = 200, background
+        self.media_type = encoder.media_type if stream else "application/json"
+        self.init_headers({**(_STREAM_HEADERS if stream else {}), **{k.lower(): v for k, v in (headers or {}).items()}})
+
+    def _encoder_type(self, protocol: str) -> type[Encoder]:
+        return BrowserEncoder if protocol == BrowserEncoder.name else protocol_named(protocol).encoder
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        def on_gone() -> None:
+            self._gone = client.gone
+            drain = self._config.server.drain_after_disconnect
+            self._stop_in(drain if client.gone == "disconnected" and self._first_content_at is not None else 0)
+
+        heartbeat = self._encoder.heartbeat if self._streamed else None
+        client = Downstream(receive, send, _start_of(self), heartbeat, self._config.server, on_gone)
+        try:
+            async with client:
+                await self._serve(client)
+        finally:
+            closing = asyncio.create_task(self._close())
+            _closing.add(closing)
+            closing.add_done_callback(_closing.discard)
+            await asyncio.shield(closing)
+        if self.background is not None:
+            await self.background()
+
+    def _stop_in(self, seconds: float) -> None:
+        scope = self._scope
+        if scope is not None and not scope.expired():
+            when = asyncio.get_running_loop().time() + seconds
+            scope.reschedule(min(when, scope.when() or when))
+
+    def _interrupt(self, error: StreamError) -> None:
+        """End now, and tell the client why."""
+        self._interruption = error
+        self._stop_in(0)
+
+    async def _serve(self, client: Downstream) -> None:
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._scope = scope
+                try:
+                    await self._relay(client)
+                except Exception as error:
+                    await self._report(client, as_stream_error(error))
+        except TimeoutError:
+            if self._interruption and not client.gone:
+                self._stream._overrule(self._interruption)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LAST_WRITE_SECONDS):
+                        await self._report(client, self._interruption)
+        finally:
+            self._scope = None
+
+    async def _relay(self, client: Downstream) -> None:
+        stream, encoder = self._stream, self._encoder
+        await stream.__aenter__()
+        await stream._first_content()
+        self._first_content_at = asyncio.get_running_loop().time()
+        if not self._streamed:
+            body = dumps(encoder.whole(await stream.result()))
+            self.headers["content-length"] = str(len(body))
+            await client.write(body, last=True)
+            return
+        async for batch in stream.batches():
+            data = encoder.encode(batch)
+            if encoder.error:
+                self.error = encoder.error
+                stream._overrule(encoder.error)
+            if encoder.ended:
+                await client.write(data, last=True)
+                return
+            if data:
+                await client.write(data)
+
+    async def _report(self, client: Downstream, error: StreamError) -> None:
+        self.error = error
+        if error.kind is ErrorKind.STAGE:
+            _log.error("a stream failed in the server's own code", exc_info=error.__cause__ or error)
+        await client.settle()
+        if not client.committed:
+            response = error_response(type(self._encoder), error)
+            own = {"content-type", "content-length", *_STREAM_HEADERS}
+            response.raw_headers += [pair for pair in self.raw_headers if pair[0].decode() not in own]
+            self.status_code = response.status_code
+            await client.write(bytes(response.body), last=True, start=_start_of(response))
+        elif self._streamed and not self._encoder.ended:
+            await client.write(self._encoder.fail(for_client(error)), last=True)
+
+    async def _close(self) -> None:
+        await self._stream.aclose()
+        if self._on_result is None:
+            return
+        try:
+            called: Any = self._on_result(self._stream.partial)
+            if inspect.isawaitable(called):
+                await called
+        except Exception:
+            _log.exception("on_result failed")
+
+
+def _start_of(response: Response) -> Message:
+    return {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
