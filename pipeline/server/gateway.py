@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pipeline.config import DEFAULT_CONFIG, Config
 from pipeline.errors import ConfigError, PipelineError, RequestError, StreamError
+from pipeline.jsontext import Object
 from pipeline.models.declared import load_models
 from pipeline.models.model import Model
 from pipeline.protocols import protocol_named
@@ -35,6 +36,9 @@ _ROUTES = (
     ("/v1/messages", "anthropic", None),
     ("/v1beta/models/{model:path}:generateContent", "gemini", False),
     ("/v1beta/models/{model:path}:streamGenerateContent", "gemini", True),
+    # google-genai uses this version unless it is told another.
+    ("/v1/models/{model:path}:generateContent", "gemini", False),
+    ("/v1/models/{model:path}:streamGenerateContent", "gemini", True),
 )
 _PUBLISH_SECONDS = 1.0
 _log = logging.getLogger("pipeline.gateway")
@@ -194,19 +198,7 @@ class Gateway:
             self._keys.check(request)
         except StreamError as error:
             return error_response(_encoder_for(request), error)
-        # One body that both the OpenAI and the Anthropic SDK can read.
-        fixed = {
-            "object": "model",
-            "type": "model",
-            "created": 0,
-            "created_at": "1970-01-01T00:00:00Z",
-            "owned_by": "pipeline",
-        }
-        names = list(self._models)
-        data = [{"id": name, "display_name": name, **fixed} for name in names]
-        return JSONResponse(
-            {"object": "list", "data": data, "has_more": False, "first_id": names[0], "last_id": names[-1]}
-        )
+        return JSONResponse(_model_list(list(self._models)))
 
     async def _health(self, request: Request) -> Response:
         closed = self._admission.closed
@@ -228,6 +220,25 @@ class Gateway:
         await error_response(_encoder_for(Request(scope)), error)(scope, receive, send)
 
 
+def _model_list(names: list[str]) -> Object:
+    """One body that each vendor's SDK can read."""
+    fixed = {
+        "object": "model",
+        "type": "model",
+        "created": 0,
+        "created_at": "1970-01-01T00:00:00Z",
+        "owned_by": "pipeline",
+    }
+    return {
+        "object": "list",
+        "data": [{"id": name, "display_name": name, **fixed} for name in names],
+        "models": [{"name": f"models/{name}", "displayName": name} for name in names],
+        "has_more": False,
+        "first_id": names[0],
+        "last_id": names[-1],
+    }
+
+
 def _shut_down() -> StreamError:
     return refusal(503, "shutting_down", "the gateway shut down before the answer was complete")
 
@@ -238,7 +249,7 @@ def _encoder_for(request: Request) -> type[Encoder]:
         "anthropic"
         if "anthropic-version" in request.headers
         else "gemini"
-        if "/v1beta/" in request.scope["path"]
+        if "x-goog-api-key" in request.headers or "/v1beta/" in request.scope["path"]
         else "chat"
     )
     return protocol_named(name).encoder

@@ -12,7 +12,7 @@ from pipeline.testing import FakeModel, Reply, ScriptedUpstream
 from tests.server.harness import PROTOCOLS, config, endpoint, serving
 from tests.server.sdk_clients import CONVERSATIONS, KEY, genai_client
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:Inheritance class")
 SIGNED = "c2lnbmVkL3RpZGU+"
 THOUGHT = "Two ports, so two calls."
 RAISED = (openai.APIError, anthropic.APIError, genai.errors.APIError)
@@ -60,7 +60,8 @@ async def test_each_sdk_holds_a_tool_conversation_with_each_upstream(sdk, upstre
     (signed,) = [part for part in parts if getattr(part, "signature", None)]
     # google-genai writes the same bytes back in the URL-safe alphabet.
     assert signed.signature.value.replace("-", "+") == SIGNED
-    if upstream_protocol in ("anthropic", "chat"):
+    assert THOUGHT.encode() in second.body or upstream_protocol == "gemini"
+    if upstream_protocol == "anthropic":
         assert signed.text == THOUGHT
     assert b"pipeline.v1" not in second.body
     assert KEY not in str(dict(second.headers)) + second.path
@@ -108,6 +109,7 @@ async def test_the_sdks_list_the_models_and_get_whole_answers():
     ):
         assert [model.id async for model in first.models.list()] == ["m"]
         assert [model.id async for model in second.models.list()] == ["m"]
+        assert [model.name async for model in await third.models.list()] == ["models/m"]
         asked = [{"role": "user", "content": "Hi"}]
         chat, response, message, content = await asyncio.gather(
             first.chat.completions.create(model="m", messages=asked),

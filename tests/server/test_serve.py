@@ -244,5 +244,5 @@ async def test_llm_comply_finds_no_fault_in_any_format(tmp_path, format, upstrea
         flags = ["--format", format, "-u", base, "-k", "any", "-m", "m", "--json"]
         run = await asyncio.create_subprocess_exec(COMPLY, *flags, stdout=subprocess.PIPE)
         report = json.loads((await run.communicate())[0])
-    print(json.dumps(report, indent=1))
-    assert run.returncode == 0
+    assert [test for test in report["results"] if test["status"] == "failed"] == []
+    assert report["summary"]["passed"] >= 8
