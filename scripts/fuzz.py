@@ -53,7 +53,8 @@ def fuzz(name: str, seconds: int, findings: Path, scratch: Path) -> None:
     def mutate(data: bytes, max_size: int, seed: int) -> bytes:
         if target.mutator is None or seed % 4 == 0:
             return bytes(atheris.Mutate(data, max_size))
-        return (data[:1] + target.mutator.mutate(data[1:], seed))[:max_size]
+        choice = data[:1] if data and seed % 3 else bytes([seed >> 8 & 255])
+        return (choice + target.mutator.mutate(data[1:], seed))[:max_size]
 
     limits = [f"-max_total_time={seconds}", f"-max_len={_MAX_INPUT_BYTES}", f"-timeout={_HUNG_SECONDS}"]
     atheris.Setup([name, str(corpus), *limits, f"-artifact_prefix={findings / name}."], run, custom_mutator=mutate)

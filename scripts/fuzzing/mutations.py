@@ -40,19 +40,21 @@ class Mutator:
         self._chance = random.Random()
 
     def mutate(self, body: bytes, seed: int) -> bytes:
+        """Several changes at once, since running an input costs far more than making it."""
         chance = self._chance
         chance.seed(seed)
         frames = body.split(b"\n\n")
-        at = chance.randrange(len(frames))
-        match chance.randrange(10):
-            case 0:
-                del frames[at]
-            case 1:
-                frames.insert(at, chance.choice(frames))
-            case 2:
-                frames.insert(at, chance.choice(self._frames))
-            case _:
-                frames[at] = self._edit(frames[at])
+        for _ in range(chance.randint(1, 4)):
+            at = chance.randrange(len(frames))
+            match chance.randrange(10):
+                case 0 if len(frames) > 1:
+                    del frames[at]
+                case 1:
+                    frames.insert(at, chance.choice(frames))
+                case 2:
+                    frames.insert(at, chance.choice(self._frames))
+                case _:
+                    frames[at] = self._edit(frames[at])
         return b"\n\n".join(frames)
 
     def _edit(self, frame: bytes) -> bytes:

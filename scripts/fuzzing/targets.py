@@ -1,4 +1,4 @@
-"""What is fuzzed, and what must hold. An input's first byte picks the read size and the settings."""
+"""What is fuzzed, and what must hold. An input's first byte picks the read size, settings and encoder."""
 
 import json
 from collections.abc import Callable
@@ -100,14 +100,15 @@ def _check_decoder(name: str, choice: int, body: bytes) -> None:
     for index, part in enumerate(result.parts):
         deltas = "".join(event.text for event in events if type(event) in KIND_OF_DELTA and event.index == index)
         assert part.kind == "tool_call" or deltas == streamed_text(part), "the deltas do not add up to their part"
-    for target in PROTOCOLS:
-        encoder = seeds.fixed_encoder(target.name)
-        written = encoder.encode(events) + (encoder.fail(error) if error else b"")
-        assert encoder.ended, f"the {target.name} encoder wrote no ending"
-        assert not error or _decode([written], target.name, _CONFIGS[0])[2], f"a failure is a success in {target.name}"
-        if error is None:
-            with suppress(PipelineError):
-                dumps(seeds.fixed_encoder(target.name).whole(result))
+    target = PROTOCOLS[(choice >> 6) % len(PROTOCOLS)].name
+    encoder = seeds.fixed_encoder(target)
+    written = encoder.encode(events) + (encoder.fail(error) if error else b"")
+    assert encoder.ended, f"the {target} encoder wrote no ending"
+    if error:
+        assert _decode([written], target, _CONFIGS[0])[2], f"a failure reads as a success in {target}"
+    else:
+        with suppress(PipelineError):
+            dumps(seeds.fixed_encoder(target).whole(result))
 
 
 def _read_json(pieces: list[str]) -> tuple[bool, Any]:

@@ -48,6 +48,7 @@ class _Chaos:
     def __init__(self, target: Target, config: pipeline.Config, relayed: bool) -> None:
         self.model = endpoint(target, pipeline.Config() if relayed else config)
         self.relayed = relayed
+        self.protocol = target.protocol
         self.decoding = config.decoding
         self.budget = pipeline.Budget()
         self.tally = Tally()
@@ -135,8 +136,9 @@ class _Chaos:
     def _judge_error(
         self, scenario: str, plan: Plan, error: pipeline.StreamError, kind: str, text: str, tokens: int
     ) -> str | None:
-        # A gateway reports its upstream's failure as an error of its own, whose words name the kind.
-        if error.kind != ("provider" if self.relayed else kind) or kind not in str(error):
+        # A gateway reports its upstream's failure as an error of its own. Only Chat's has a code to name the kind.
+        named = kind in str(error) or self.protocol != "chat"
+        if error.kind != ("provider" if self.relayed else kind) or not named:
             return f"it should have failed as {kind}, not as {error}"
         if scenario == "429" and (error.status, error.retry_after) != (429, 1):
             return f"it lost the status or the hint: {error}, retry after {error.retry_after}"
