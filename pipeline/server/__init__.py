@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from pipeline.server.refusals import error_response
 from pipeline.server.response import StreamResponse
 
 if TYPE_CHECKING:
     from pipeline.server.gateway import Gateway
 
-__all__ = ["Gateway", "StreamResponse"]
+__all__ = ["Gateway", "StreamResponse", "error_response"]
 
 
 def __getattr__(name: str) -> Any:

@@ -134,7 +134,7 @@ class Gateway:
                 await self._send(response, report, began, scope, receive, send)
         except PipelineError as cause:
             error = as_stream_error(cause)
-            refused = error_response(protocol_named(protocol).encoder, error)
+            refused = error_response(error, protocol)
             refused.headers["x-request-id"] = report.id
             report.status, report.code = refused.status_code, error.code
             await refused(scope, receive, send)
@@ -197,7 +197,7 @@ class Gateway:
         try:
             self._keys.check(request)
         except StreamError as error:
-            return error_response(_encoder_for(request), error)
+            return error_response(error, _protocol_of(request))
         return JSONResponse(_model_list(list(self._models)))
 
     async def _health(self, request: Request) -> Response:
@@ -217,7 +217,7 @@ class Gateway:
             "not_found",
             f"no such route; POST to one of {', '.join(path for path, *_ in _ROUTES)}".replace(":path", ""),
         )
-        await error_response(_encoder_for(Request(scope)), error)(scope, receive, send)
+        await error_response(error, _protocol_of(Request(scope)))(scope, receive, send)
 
 
 def _model_list(names: list[str]) -> Object:
@@ -243,13 +243,8 @@ def _shut_down() -> StreamError:
     return refusal(503, "shutting_down", "the gateway shut down before the answer was complete")
 
 
-def _encoder_for(request: Request) -> type[Encoder]:
+def _protocol_of(request: Request) -> str:
     """The client's protocol where the route does not tell it."""
-    name = (
-        "anthropic"
-        if "anthropic-version" in request.headers
-        else "gemini"
-        if "x-goog-api-key" in request.headers or "/v1beta/" in request.scope["path"]
-        else "chat"
-    )
-    return protocol_named(name).encoder
+    if "anthropic-version" in request.headers:
+        return "anthropic"
+    return "gemini" if "x-goog-api-key" in request.headers or "/v1beta/" in request.scope["path"] else "chat"

@@ -4,10 +4,12 @@ import math
 
 from starlette.responses import Response
 
-from pipeline.errors import ErrorKind, RequestError, StreamError
+from pipeline.errors import ErrorKind, PipelineError, RequestError, StreamError
 from pipeline.jsontext import dumps
+from pipeline.protocols import protocol_named
 from pipeline.protocols.encoder import Encoder
 from pipeline.protocols.failures import status_of
+from pipeline.server.browser import BrowserEncoder
 
 
 def refusal(status: int, code: str, message: str) -> StreamError:
@@ -35,7 +37,13 @@ def for_client(error: StreamError) -> StreamError:
     return error
 
 
-def error_response(encoder: type[Encoder], error: StreamError) -> Response:
+def encoder_named(protocol: str) -> type[Encoder]:
+    return BrowserEncoder if protocol == BrowserEncoder.name else protocol_named(protocol).encoder
+
+
+def error_response(error: PipelineError, protocol: str) -> Response:
+    """The error as its HTTP status, with that protocol's error body and a hint on retrying."""
+    encoder, error = encoder_named(protocol), as_stream_error(error)
     status = status_of(error)
     headers = {}
     if error.retry_after is not None:

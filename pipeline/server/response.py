@@ -15,14 +15,12 @@ from pipeline.config import DEFAULT_CONFIG, Config
 from pipeline.errors import ErrorKind, StreamError
 from pipeline.events import Event
 from pipeline.jsontext import dumps
-from pipeline.protocols import protocol_named
 from pipeline.protocols.encoder import Encoder, Options
 from pipeline.request import Request
 from pipeline.result import Result
 from pipeline.runtime.stream import Stream
-from pipeline.server.browser import BrowserEncoder
 from pipeline.server.downstream import Downstream
-from pipeline.server.refusals import as_stream_error, error_response, for_client
+from pipeline.server.refusals import as_stream_error, encoder_named, error_response, for_client
 
 _STREAM_HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 _LAST_WRITE_SECONDS = 2.0
@@ -72,7 +70,7 @@ class StreamResponse(Response):
         self.init_headers({**(_STREAM_HEADERS if stream else {}), **{k.lower(): v for k, v in (headers or {}).items()}})
 
     def _encoder_type(self, protocol: str) -> type[Encoder]:
-        return BrowserEncoder if protocol == BrowserEncoder.name else protocol_named(protocol).encoder
+        return encoder_named(protocol)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         def on_gone() -> None:
@@ -148,7 +146,7 @@ class StreamResponse(Response):
             _log.error("a stream failed in the server's own code", exc_info=error.__cause__ or error)
         await client.settle()
         if not client.committed:
-            response = error_response(type(self._encoder), error)
+            response = error_response(error, self._encoder.name)
             own = {"content-type", "content-length", *_STREAM_HEADERS}
             response.raw_headers += [pair for pair in self.raw_headers if pair[0].decode() not in own]
             self.status_code = response.status_code
