@@ -25,7 +25,7 @@ def from_json(data: bytes | str, type: type[T]) -> T: ...
 def from_json(data: bytes | str, type: Any = Event | Result | Request) -> Any:
     """Read what `to_json` wrote. Give the `type` for anything but one event, result or request."""
     try:
-        text = data if isinstance(data, str) else data.decode("utf-8-sig")
+        text = data if isinstance(data, str) else str(data, "utf-8-sig")
         return msgspec.json.decode(text.removeprefix("\ufeff"), type=type)
     except (ValueError, RecursionError) as error:
         raise PipelineError(f"cannot read this JSON: {error}") from None

@@ -1,9 +1,12 @@
 """A stage with a bounded mailbox and a task, and the channel that leads to the consumer."""
 
 import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from pipeline.stages.messages import Step
+from pipeline.stages.messages import End, Step
+from pipeline.stages.reader import stage_failure
 
 if TYPE_CHECKING:
     from pipeline.runtime.supervisor import Supervisor
@@ -31,7 +34,7 @@ class Receiver:
             self._room = asyncio.get_running_loop().create_future()
             await self._room
 
-    def _freed(self) -> None:
+    def freed(self) -> None:
         if self.full:
             self.full = False
             wake(self._room)
@@ -52,7 +55,7 @@ class Actor(Receiver):
 
     def put(self, batch: Any, supervisor: "Supervisor") -> None:
         if self._mailbox is None:
-            # The one place more is for a timeout's report, which cannot wait for room.
+            # The one place more is for an ending, which cannot wait for room.
             self._mailbox = asyncio.Queue(self._capacity + 1)
             self.task = asyncio.create_task(self._run(self._mailbox, supervisor))
         self._mailbox.put_nowait(batch)
@@ -61,28 +64,37 @@ class Actor(Receiver):
 
     async def _run(self, mailbox: asyncio.Queue[Any], supervisor: "Supervisor") -> None:
         try:
-            while True:
+            while not supervisor.ended:
                 batch = await mailbox.get()
-                self._freed()
+                self.freed()
                 if self.next.full:
                     await self.next.room()
-                batch = self.stage.feed(batch)
-                if not isinstance(batch, list):
-                    batch = await batch
-                if batch:
+                try:
+                    batch = self.stage.feed(batch)
+                except Exception as error:
+                    batch = [End(stage_failure(error))]
+                if type(batch) is not list:
+                    await self._hand_each(batch, supervisor)
+                elif batch:
                     supervisor.hand(self.next, batch)
                 batch = None
                 supervisor.queued -= 1
                 if mailbox.empty():
                     self.idle = self._direct
                     supervisor.progressed()
+        except (Exception, asyncio.CancelledError) as error:
+            supervisor.crashed(error)
+
+    async def _hand_each(self, batches: AsyncGenerator[list[Any], None], supervisor: "Supervisor") -> None:
+        async with aclosing(batches):
+            async for batch in batches:
+                if batch and self.next.full and type(batch[-1]) is not End and not supervisor.ended:
+                    await self.next.room()
+                # A user's stage may have swallowed its cancellation.
                 if supervisor.ended:
                     return
-        except asyncio.CancelledError as error:
-            # If nobody ended the stream, the stage awaited something that was cancelled.
-            supervisor.crashed(error)
-        except Exception as error:
-            supervisor.crashed(error)
+                if batch:
+                    supervisor.hand(self.next, batch)
 
 
 class Outbox(Receiver):
@@ -108,5 +120,5 @@ class Outbox(Receiver):
     def take(self) -> list[Any]:
         events, self.events = self.events, None
         if self.full:
-            self._freed()
+            self.freed()
         return events or []

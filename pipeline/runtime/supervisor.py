@@ -9,10 +9,11 @@ from pipeline.config import Config, Timeouts
 from pipeline.errors import ErrorKind, StreamError
 from pipeline.runtime.actor import Actor, Outbox, wake
 from pipeline.runtime.budget import Budget
+from pipeline.runtime.closing import outlast
 from pipeline.stages.finalizer import Finalizer
 from pipeline.stages.messages import End
-from pipeline.stages.reader import Reader, Source
-from pipeline.stages.user_stage import Stage, UserStage, stage_failure
+from pipeline.stages.reader import CLOSE_SECONDS, Reader, Source, stage_failure
+from pipeline.stages.user_stage import Stage, UserStage, checked_stages
 
 # The reader yields to the event loop after this much work, counting a fixed cost for each read.
 _TURN_BYTES = 16 * 1024
@@ -64,7 +65,7 @@ class Supervisor:
     ) -> None:
         """`stages` lead from the source to well-formed events. The last one tells if it has `started`."""
         self._source, self._stages, self._config = source, stages, config
-        self._user_stages, self._timeouts = user_stages, config.timeouts
+        self._user_stages, self._timeouts = checked_stages(user_stages) if user_stages else (), config.timeouts
         self._budget: Budget | None = None
         self.outbox = Outbox(config.runtime.mailbox_size)
         self.finalizer = Finalizer()
@@ -81,7 +82,7 @@ class Supervisor:
 
     def configure(self, user_stages: Sequence[Stage], timeouts: Timeouts | None, budget: Budget | None) -> None:
         """Add what one call asks for, before the start."""
-        self._user_stages = (*self._user_stages, *user_stages)
+        self._user_stages = (*self._user_stages, *checked_stages(user_stages))
         self._timeouts, self._budget = timeouts or self._timeouts, budget
 
     def _wire(self) -> Actor:
@@ -127,7 +128,7 @@ class Supervisor:
                     return
                 receiver = receiver.next
         except Exception as error:
-            self.crashed(error)
+            self.hand(receiver.next, [End(stage_failure(error))])
             return
         if batch and type(batch[-1]) is End:
             self._ending(receiver, batch)
@@ -200,6 +201,7 @@ class Supervisor:
         if drain and self._source.reusable and self._timeouts.drain:
             self._reader.drain(self._timeouts.drain)
             wake(self._drained)
+            self._first.freed()
         else:
             self._reader.stop()
 
@@ -247,7 +249,11 @@ class Supervisor:
             due = self._started_at + timeouts.first_event
             error = "no event came within", "first_event", timeouts.first_event
         if now >= due and not self._reader.stopped:
-            self._reader.stop(_timeout(*error))
+            # Sent from here, since the source may take its time to stop.
+            self._reader.stop()
+            self.hand(self._first, [End(_timeout(*error))])
+            if self.ended:
+                return
         if self._reader.stopped:
             due = math.inf
         # The first event may come at any time, and the idle timeout runs from then.
@@ -257,16 +263,20 @@ class Supervisor:
             self._timer = self.loop.call_later(max(at - now, 0.001), self._watch)
 
     async def aclose(self) -> None:
-        """When this returns the source is closed and no task is left. If cancelled, they still end on their own."""
+        """When this returns the source is closed and no task is left, even if it is cancelled meanwhile."""
         self.start()
         if not self.ended:
             self._stop_reading(drain=False)
             self._conclude(None)
         self._charge(0)
         self._budget = None
-        tasks = [task for task in (self._task, *(actor.task for actor in self._actors())) if task and not task.done()]
-        if tasks:
-            await asyncio.wait(tasks)
+        actors, current = self._actors(), asyncio.current_task()
+        owned = (self._task, *(actor.task for actor in actors))
+        if tasks := [task for task in owned if task and not task.done() and task is not current]:
+            await outlast(tasks, CLOSE_SECONDS + self._timeouts.drain, hurry=self._reader.stop)
+        # A task that was cancelled before it began keeps its frame, which points back here.
+        for actor in actors:
+            actor.task = None
 
 
 def _timeout(what: str, key: str, seconds: float) -> StreamError:

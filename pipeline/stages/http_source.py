@@ -11,6 +11,8 @@ from pipeline.stages.reader import Source
 
 _ERROR_BODY_BYTES = 64 * 1024
 _ERROR_BODY_SECONDS = 5.0
+# A piece can inflate a thousandfold.
+_COMPRESSED_BYTES = 1024
 
 
 def is_response(source: object) -> bool:
@@ -56,13 +58,20 @@ def _reads(response: Any) -> AsyncIterator[bytes]:
     That saves five generators a read (see docs/performance.md), and the bytes that the transport would drop
     when a connection is cut.
     """
-    inner = getattr(getattr(response.stream, "_stream", None), "_aiohttp_response", None)
-    plain = response.headers.get("content-encoding", "identity") == "identity"
-    if inner is None or not plain or response.is_stream_consumed or not hasattr(inner.content, "_buffer"):
+    stream = getattr(getattr(response, "stream", None), "_stream", None)
+    content = getattr(getattr(stream, "_aiohttp_response", None), "content", None)
+    if not hasattr(content, "_buffer") or response.is_stream_consumed or response.is_closed:
         reads: AsyncIterator[bytes] = response.aiter_bytes()
         return reads
+    if response.headers.get("content-encoding", "identity").lower() != "identity":
+        return _decoded_reads(response, content)
     response.is_stream_consumed = True
-    return _buffered_reads(inner.content)
+    return _buffered_reads(content)
+
+
+def _stranded(content: Any) -> bytes:
+    """aiohttp raises as soon as it knows of a cut, however much it still holds."""
+    return b"".join(content._buffer)[getattr(content, "_buffer_offset", 0) :]
 
 
 async def _buffered_reads(content: Any) -> AsyncIterator[bytes]:
@@ -70,7 +79,18 @@ async def _buffered_reads(content: Any) -> AsyncIterator[bytes]:
         while read := await content.readany():
             yield read
     except Exception:
-        # aiohttp raises as soon as it knows of the cut, however much it still holds.
-        if held := b"".join(getattr(content, "_buffer", ())):
-            yield held
+        yield _stranded(content)
+        raise
+
+
+async def _decoded_reads(response: Any, content: Any) -> AsyncIterator[bytes]:
+    try:
+        async with contextlib.aclosing(response.aiter_bytes()) as reads:
+            async for read in reads:
+                yield read
+    except Exception:
+        held = _stranded(content) if content.exception() else b""
+        with contextlib.suppress(Exception):
+            for at in range(0, len(held), _COMPRESSED_BYTES):
+                yield response._decoder.decode(held[at : at + _COMPRESSED_BYTES])
         raise

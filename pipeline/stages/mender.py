@@ -22,15 +22,25 @@ from pipeline.events import (
 from pipeline.jsontext import Object, loads_or, well_formed
 from pipeline.parts import Part, ToolCall, streamed_text
 from pipeline.protocols.ids import new_id
-from pipeline.result import CUT_OFF, Notice, Result, Usage
+from pipeline.result import CUT_OFF, FinishReason, Notice, Result, Usage
 from pipeline.stages.messages import End
+from pipeline.stages.reader import stage_failure
+
+
+class PastLimit(Exception):
+    """Tells the library's own error from a StreamError that a user's code raised."""
+
+    def __init__(self, problem: str) -> None:
+        self.error = StreamError(ErrorKind.LIMIT, problem)
 
 
 class OpenPart:
-    __slots__ = ("logprobs", "start", "text")
+    __slots__ = ("logprobs", "start", "stated", "text")
 
     def __init__(self, start: PartStarted) -> None:
         self.start = start
+        self.stated = False
+        """The start was given, not filled in."""
         self.text = bytearray()
         self.logprobs: list[Object] = []
 
@@ -44,18 +54,28 @@ def with_text(part: Part, text: str) -> Part:
     return replace(part, text=text)
 
 
+def _revised(ended: Part, final: Part) -> Part:
+    """A relayed stream's result may have learnt more of a part after its end. Streamed text stands."""
+    if isinstance(ended, ToolCall) and isinstance(final, ToolCall):
+        return replace(with_text(final, final.arguments), id=ended.id)
+    return final if streamed_text(final) == streamed_text(ended) else ended
+
+
 class Mender:
-    """Raises TypeError for what is no event, and StreamError past a limit."""
+    """Raises TypeError for what is no event, and PastLimit."""
 
     def __init__(self, limits: Limits) -> None:
         self.out: list[Any] = []
         self.open: dict[int, OpenPart] = {}
         """By the index that the user's code gave."""
         self.places: dict[int, int] = {}
+        self.ended: dict[int, Part] = {}
+        """By their place in the result."""
         self.started = False
         self.held = 0
         self._limits = limits
         self._parts = 0
+        self._noticed: set[str] = set()
 
     def feed(self, events: list[Any]) -> list[Any]:
         """As the first stage of a stream of events, which must end with `Completed`."""
@@ -71,29 +91,43 @@ class Mender:
                     )
                 else:
                     self.add(event)
-        except StreamError as error:
-            self.out.append(End(error))
+        except PastLimit as past:
+            self.out.append(End(past.error))
+        except Exception as error:
+            self.out.append(End(stage_failure(error)))
         return self.out
 
     def _complete(self, result: Result) -> None:
+        """The result fills in what the events lacked, if it has the parts that they had."""
         streamed = self._parts
-        for event in events_of(replace(result, parts=[], notices=[]) if streamed else result):
+        kinds = {place: part.kind for place, part in self.ended.items()}
+        kinds |= {opened.start.index: opened.start.kind for opened in self.open.values()}
+        fits = streamed <= len(result.parts) and all(result.parts[at].kind == kind for at, kind in kinds.items())
+        parts = result.parts if fits else []
+        revised = {at: _revised(ended, parts[at]) for at, ended in self.ended.items() if fits}
+        for index, opened in list(self.open.items()) if fits else ():
+            part = parts[opened.start.index]
+            if isinstance(part, ToolCall) or streamed_text(part).startswith(opened.text.decode()):
+                self._end(index, part)
+        self.end_parts(result.finish_reason in CUT_OFF)
+        notices = [notice for notice in result.notices if notice.code not in self._noticed]
+        for event in events_of(replace(result, parts=parts[streamed:], notices=notices)):
             if not isinstance(event, Completed):
                 self.add(event)
-        self.end_parts(result.finish_reason in CUT_OFF)
-        end = End(
-            None, reason=result.finish_reason, provider_reason=result.provider_finish_reason, native=result.native
+        self.out.append(
+            End(
+                reason=result.finish_reason and FinishReason(result.finish_reason),
+                provider_reason=result.provider_finish_reason,
+                id=result.id,
+                model=result.model,
+                native=result.native,
+                revised={at: part for at, part in revised.items() if part != self.ended[at]},
+            )
         )
-        end.id, end.model = result.id, result.model
-        if len(result.parts) == streamed:
-            # A relayed stream's result may have learnt that a call is not to be run after all.
-            end.revised = {
-                at: part for at, part in enumerate(result.parts) if isinstance(part, ToolCall) and not part.runnable
-            }
-        self.out.append(end)
 
     def add(self, event: Any) -> None:
         if isinstance(event, Notice):
+            self._noticed.add(event.code)
             self.out.append(event)
             return
         if not self.started:
@@ -102,7 +136,7 @@ class Mender:
         if type(event) in KIND_OF_DELTA:
             self._delta(event)
         elif isinstance(event, PartStarted):
-            self._start(event)
+            self._start(event).stated = True
         elif isinstance(event, PartEnded):
             self._end(event.index, event.part)
         elif isinstance(event, ProviderEvent):
@@ -117,7 +151,7 @@ class Mender:
         if start.index in self.open:
             self._end_as_it_is(start.index, cut_off=False)
         if self._parts >= self._limits.parts:
-            raise StreamError(ErrorKind.LIMIT, f"the answer has more parts than limits.parts ({self._limits.parts})")
+            raise PastLimit(f"the answer has more parts than limits.parts ({self._limits.parts})")
         self.places[start.index] = self._parts
         placed = replace(start, index=self._parts)
         if start.kind == "tool_call" and not start.id:
@@ -141,9 +175,7 @@ class Mender:
         data = delta.text.encode()
         self.held += len(data)
         if self.held > self._limits.stream_bytes:
-            raise StreamError(
-                ErrorKind.LIMIT, f"the answer is larger than limits.stream_bytes ({self._limits.stream_bytes})"
-            )
+            raise PastLimit(f"the answer is larger than limits.stream_bytes ({self._limits.stream_bytes})")
         part.text += data
         part.logprobs += getattr(delta, "logprobs", None) or ()
         self.out.append(delta)
@@ -157,7 +189,10 @@ class Mender:
             self._delta(DELTA_OF_KIND[part.kind](index, text[len(sent) :]))
         if isinstance(part, ToolCall):
             part = replace(with_text(part, text), id=opened.start.id or part.id)
+        elif text != streamed_text(part):
+            part = with_text(part, text)
         del self.open[index]
+        self.ended[opened.start.index] = part
         self.out.append(PartEnded(opened.start.index, part))
 
     def _end_as_it_is(self, index: int, cut_off: bool) -> None:

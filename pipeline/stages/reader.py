@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from pipeline.errors import ErrorKind, StreamError
 from pipeline.stages.messages import End
 
-_CLOSE_SECONDS = 5.0
+CLOSE_SECONDS = 5.0
 
 
 class Source:
@@ -31,8 +31,7 @@ class Source:
         """The batches for a read that is not simply up to `size` bytes."""
         if not isinstance(read, bytes | bytearray | memoryview):
             raise StreamError(ErrorKind.MALFORMED, f"the source must give bytes, not {type(read).__name__}")
-        # An empty read is passed on too, so that an endless run of them still yields to the event loop.
-        return (bytes(read[at : at + size]) for at in range(0, len(read) or 1, size))
+        return (bytes(read[at : at + size]) for at in range(0, len(read), size))
 
     def translate(self, error: Exception) -> StreamError:
         # By name, since httpx, httpx2 and aiohttp each have their own classes and may not be loaded.
@@ -47,13 +46,13 @@ class Source:
     async def close(self) -> None:
         iterator, reads, self._iterator, self._reads = self._iterator, self._reads, None, None
         try:
-            await _close(iterator)
+            await close_if_closable(iterator)
         finally:
             if reads is not iterator:
-                await _close(reads)
+                await close_if_closable(reads)
 
 
-async def _close(closable: Any) -> None:
+async def close_if_closable(closable: Any) -> None:
     if close := getattr(closable, "aclose", None):
         await close()
 
@@ -61,6 +60,16 @@ async def _close(closable: Any) -> None:
 def describe(error: BaseException) -> str:
     text = str(error)[:500]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def stage_failure(error: BaseException) -> StreamError:
+    if isinstance(error, StreamError) and error.kind is ErrorKind.STAGE:
+        failure = StreamError(error.kind, error.message, status=error.status, code=error.code, retryable=False)
+    else:
+        # Even another StreamError is not the upstream's failure, and must not be retried as one.
+        failure = StreamError(ErrorKind.STAGE, describe(error))
+    failure.__cause__ = error
+    return failure
 
 
 class Sink(Protocol):
@@ -71,7 +80,7 @@ class Sink(Protocol):
 
 
 class Reader:
-    __slots__ = ("_clock", "_draining", "_interruption", "_read_bytes", "_task", "source", "stopped", "waiting_since")
+    __slots__ = ("_clock", "_draining", "_read_bytes", "_task", "source", "stopped", "waiting_since")
 
     def __init__(self, source: Source, read_bytes: int, clock: Callable[[], float]) -> None:
         self.source = source
@@ -81,15 +90,13 @@ class Reader:
         """When it began to wait for the source. None while it is the consumer that holds things up."""
         self._read_bytes = read_bytes
         self._clock = clock
-        self._interruption: StreamError | None = None
         self._task: asyncio.Task[Any] | None = None
         """Set while the task may be cancelled: once it has started, and until it closes the source."""
 
-    def stop(self, interruption: StreamError | None = None) -> None:
-        """End the reading at once. An interruption is passed on as the stream's failure."""
+    def stop(self) -> None:
+        """End the reading at once, and pass nothing more on."""
         self.stopped = True
         self._end_drain()
-        self._interruption = self._interruption or interruption
         task = self._task
         if task is not None and task is not asyncio.current_task():
             self._task = None
@@ -107,15 +114,13 @@ class Reader:
             self._draining = None
 
     async def run(self, sink: Sink) -> None:
-        end: End | None = None
         try:
             if not self.stopped:
                 self._task = asyncio.current_task()
                 await self._read(sink)
             end = End()
         except asyncio.CancelledError:
-            if not self.stopped:
-                self._interruption = StreamError(ErrorKind.NETWORK, "the source was cancelled")
+            end = End(StreamError(ErrorKind.NETWORK, "the source was cancelled"))
         except StreamError as error:
             end = End(error)
         except Exception as error:
@@ -124,13 +129,13 @@ class Reader:
             end = End(failure)
         self._task = self.waiting_since = None
         self._end_drain()
-        if self._interruption:
-            sink.deliver([End(self._interruption)])
-        elif not self.stopped:
+        if not self.stopped:
+            self.stopped = True
             sink.deliver([end])
+        del end
         # The stream has its ending already, and a source that will not close cannot change it.
         with contextlib.suppress(Exception):
-            async with asyncio.timeout(_CLOSE_SECONDS):
+            async with asyncio.timeout(CLOSE_SECONDS):
                 await self.source.close()
 
     async def _read(self, sink: Sink) -> None:
@@ -144,16 +149,26 @@ class Reader:
             elif type(read) is bytes and 0 < len(read) <= size:
                 if deliver(read):
                     await self._pause(sink)
+                self.waiting_since = clock()
             else:
-                for batch in self.source.cut(read, size):
-                    if deliver(batch):
-                        await self._pause(sink)
-                    if self.stopped:
-                        break
+                await self._deliver_in_pieces(read, sink)
             if self.stopped and not self._draining:
                 return
             read = None
-            self.waiting_since = clock()
+
+    async def _deliver_in_pieces(self, read: Any, sink: Sink) -> None:
+        empty = True
+        for batch in self.source.cut(read, self._read_bytes):
+            empty = False
+            if sink.deliver(batch):
+                await self._pause(sink)
+            if self.stopped:
+                break
+        if empty:
+            # It is no sign of life, and an endless run of them must not starve the loop.
+            await asyncio.sleep(0)
+        else:
+            self.waiting_since = self._clock()
 
     async def _pause(self, sink: Sink) -> None:
         self.waiting_since = None

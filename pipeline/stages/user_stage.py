@@ -1,140 +1,90 @@
-"""A user's own stage. What it changes is changed in the result, and no raw copy brings it back."""
+"""Runs a user's own stage: sync or async, a function or a generator."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+import asyncio
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 from typing import Any
 
-from msgspec.structs import replace
-
 from pipeline.config import Limits
-from pipeline.errors import ErrorKind, StreamError
-from pipeline.events import KIND_OF_DELTA, Event, PartEnded, PartStarted, ProviderEvent, Started, TextDelta
-from pipeline.parts import Native, Part, Text, ToolCall, streamed_text
-from pipeline.result import CUT_OFF
-from pipeline.stages.mender import Mender, with_text
+from pipeline.errors import ConfigError
+from pipeline.events import Event
+from pipeline.stages.edits import Edits
+from pipeline.stages.mender import PastLimit
 from pipeline.stages.messages import End
-from pipeline.stages.reader import describe
+from pipeline.stages.reader import close_if_closable, stage_failure
+
+__all__ = ["Stage", "UserStage", "checked_stages", "stage_failure"]
 
 Passed = Event | Iterable[Event]
 Stage = Callable[[], Callable[[Event], Passed | Awaitable[Passed] | AsyncIterable[Event]]]
 """Called once a stream. What it makes is called with each event, and gives the events to pass on."""
 
-
-def stage_failure(error: BaseException) -> StreamError:
-    failure = StreamError(ErrorKind.STAGE, describe(error))
-    failure.__cause__ = error
-    return failure
+_WHAT_A_STAGE_IS = "a stage is called with no arguments, once a stream, and gives the function that takes each event"
 
 
-def _unquoted(native: Native | None) -> Native | None:
-    return replace(native, quotes={}) if native and native.quotes else native
+def checked_stages(stages: Iterable[Stage]) -> tuple[Stage, ...]:
+    if not isinstance(stages, Iterable) or not all(map(callable, checked := tuple(stages))):
+        raise ConfigError(f"must be a list of stages; {_WHAT_A_STAGE_IS}", "stages")
+    return checked
 
 
 class UserStage:
     def __init__(self, stage: Stage, limits: Limits) -> None:
         self._make = stage
         self._process: Callable[[Event], Any] | None = None
-        self._mender = Mender(limits)
-        self._given: dict[int, Part] = {}
-        """Each part as the stage was told that it ended."""
-        self._items: set[int] = set()
-        self._touched: set[int] = set()
-        """The parts whose deltas did not pass as they came."""
-        self._changed: dict[int, Part] = {}
+        self._edits = Edits(limits)
 
-    async def feed(self, events: list[Any]) -> list[Any]:
-        out = self._mender.out = []
+    async def feed(self, events: list[Any]) -> AsyncGenerator[list[Any], None]:
+        """Gives what is ready before each wait, so that a slow stage holds back nothing that it has passed."""
+        edits, passed = self._edits, None
         try:
-            if self._process is None:
-                self._process = self._make()
+            process = self._process = self._process or self._made()
             for event in events:
-                if isinstance(event, End):
-                    self._end(event)
-                else:
-                    self._take(event, await self._run(self._process, event))
-        except _PastLimit as past:
-            out.append(End(past.args[0]))
-        except Exception as error:
-            out.append(End(stage_failure(error)))
-        return out
+                if type(event) is End:
+                    edits.end(event)
+                    break
+                edits.offer(event)
+                passed = process(event)
+                if passed is not event and type(passed) is not list:
+                    if isinstance(passed, Awaitable):
+                        yield edits.ready()
+                        passed = await passed
+                    if isinstance(passed, AsyncIterable):
+                        yield edits.ready()
+                        async for each in passed:
+                            edits.accept(each)
+                            yield edits.ready()
+                        passed = []
+                for each in (event,) if passed is event else _events_in(passed):
+                    edits.accept(each)
+                edits.answered()
+        except PastLimit as past:
+            edits.fail(past.error)
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling() and not isinstance(error, Exception):
+                raise
+            edits.fail(stage_failure(error))
+        finally:
+            if inspect.iscoroutine(passed):
+                passed.close()
+            elif inspect.isasyncgen(passed):
+                await close_if_closable(passed)
+        yield edits.ready()
 
-    async def _run(self, process: Callable[[Event], Any], event: Event) -> list[Any]:
-        passed = process(event)
-        if isinstance(passed, Awaitable):
-            passed = await passed
-        if isinstance(passed, AsyncIterable):
-            return [each async for each in passed]
-        if passed is None:
-            raise TypeError("a stage must give the events to pass on, or [] for none")
-        return list(passed) if isinstance(passed, Iterable) else [passed]
-
-    def _take(self, given: Any, passed: list[Any]) -> None:
-        if isinstance(given, PartEnded):
-            self._given[given.index] = given.part
-        elif isinstance(given, PartStarted) and given.kind == "provider_item":
-            self._items.add(given.index)
-        elif type(given) in KIND_OF_DELTA and given not in passed:
-            self._touched.add(given.index)
+    def _made(self) -> Callable[[Event], Any]:
         try:
-            for event in passed:
-                if (event := self._scrubbed(event, given)) is not None:
-                    self._mender.add(event)
-        except StreamError as error:
-            raise _PastLimit(error) from None
-
-    def _scrubbed(self, event: Any, given: Any) -> Any:
-        """The event less anything that quotes text which the stage has changed or is holding back."""
-        if isinstance(event, TextDelta) and event.logprobs and event != given:
-            return replace(event, logprobs=None)
-        if isinstance(event, ProviderEvent) and self._touched and event.index not in self._items:
-            return None
-        if isinstance(event, PartEnded) and event.index in self._given:
-            return PartEnded(event.index, self._settled(event.index, event.part))
-        return event
-
-    def _settled(self, index: int, part: Part) -> Part:
-        original, opened = self._given[index], self._mender.open.get(index)
-        text = streamed_text(part)
-        sent = opened.text.decode() if opened else ""
-        # Unless the stage wrote the part's text itself, the text is what the stage's deltas add up to.
-        if (
-            text == streamed_text(original)
-            and text != sent
-            and (index in self._touched or not isinstance(part, ToolCall))
-        ):
-            part = with_text(part, sent)
-        if streamed_text(part) != streamed_text(original):
-            self._touched.add(index)
-            part = replace(part, native=_unquoted(part.native))
-            if isinstance(part, Text):
-                part = replace(part, logprobs=None)
-        if part != original:
-            self._changed[index] = part
-        return part
-
-    def _end(self, end: End) -> None:
-        mender = self._mender
-        if end.error is None:
-            if not mender.started:
-                mender.add(Started())
-            mender.end_parts(end.reason in CUT_OFF)
-        revised = {}
-        for index, part in end.revised.items():
-            # A revision never passed through the stage, so it may bring no text that did not.
-            passed = self._changed.get(index) or self._given.get(index)
-            if index not in mender.places or index in mender.open or passed is None:
-                continue
-            if streamed_text(part) == streamed_text(passed) and index not in self._changed:
-                revised[mender.places[index]] = part
-            elif isinstance(passed, ToolCall) and isinstance(part, ToolCall):
-                same = part.arguments == streamed_text(self._given[index])
-                revised[mender.places[index]] = replace(passed, runnable=passed.runnable and part.runnable and same)
-            else:
-                revised[mender.places[index]] = replace(passed, signature=passed.signature or part.signature)
-        end.revised = revised
-        if self._touched or len(mender.places) < len(self._given):
-            end.native = _unquoted(end.native)
-        mender.out.append(end)
+            process = self._make()
+        except TypeError as error:
+            # With no frame below this one, it is the call itself that was wrong.
+            if error.__traceback__ and error.__traceback__.tb_next is None:
+                raise TypeError(f"{_WHAT_A_STAGE_IS}: {error}") from error
+            raise
+        if not callable(process):
+            raise TypeError(f"{_WHAT_A_STAGE_IS}, not {type(process).__name__}")
+        return process
 
 
-class _PastLimit(Exception):
-    """Tells the library's own error from a StreamError that the stage raised."""
+def _events_in(passed: Any) -> Iterable[Any]:
+    if passed is None:
+        raise TypeError("a stage must give the events to pass on, or [] for none")
+    return passed if type(passed) is list or isinstance(passed, Iterable) else (passed,)
