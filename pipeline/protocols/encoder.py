@@ -57,6 +57,8 @@ class Encoder:
         self.error: StreamError | None = None
         self._calls: dict[int, tuple[PartStarted, bytearray]] = {}
         """The calls whose arguments are going out, with what has gone."""
+        self._nameless: set[int] = set()
+        """Calls that never got a name, which no protocol can write."""
         self._unrunnable: list[PartEnded] = []
         self._signed: set[int] = set()
 
@@ -98,8 +100,11 @@ class Encoder:
             for event in events:
                 kind = type(event)
                 if kind in KIND_OF_DELTA:
-                    if kind is ArgumentsDelta and (call := self._calls.get(event.index)):
-                        call[1].extend(event.text.encode())
+                    if kind is ArgumentsDelta:
+                        if call := self._calls.get(event.index):
+                            call[1].extend(event.text.encode())
+                        elif event.index in self._nameless:
+                            continue
                     self.on_delta(event)
                 else:
                     self._handle(event)
@@ -126,6 +131,8 @@ class Encoder:
             case Started():
                 self.started = True
                 self.on_start(event)
+            case PartStarted(kind="tool_call", name=None | "") if self.streams_arguments:
+                self._nameless.add(event.index)
             case PartStarted():
                 if event.kind == "tool_call" and self.streams_arguments:
                     self._calls[event.index] = event, bytearray()
@@ -145,7 +152,7 @@ class Encoder:
         part = event.part
         if part.signature:
             self._signed.add(event.index)
-        if not self.can_write(part):
+        if event.index in self._nameless or not self.can_write(part):
             return
         if isinstance(part, ToolCall) and event.index in self._calls:
             self._check_call(event.index, part)
@@ -161,6 +168,11 @@ class Encoder:
             raise wrong_call(call)
 
     def _complete(self, result: Result) -> None:
+        if self._nameless:
+            if result.finish_reason not in CUT_OFF:
+                raise StreamError(ErrorKind.MALFORMED, "a call proved wrong: it never got a name", retryable=True)
+            self._signed |= self._nameless
+            self.dropped("a call that was cut off or damaged")
         for index in self._calls:
             call = result.parts[index]
             if isinstance(call, ToolCall):

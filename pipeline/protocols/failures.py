@@ -11,6 +11,8 @@ from pipeline.jsontext import dumps, loads_or, nested_deeper
 
 _MAX_MESSAGE = 4000
 _MAX_DEPTH = 50
+_LABEL_KEYS = ("code", "status", "type", "status_code", "statusCode")
+_MESSAGE_KEYS = ("message", "detail", "msg")
 _STATUS_OF_CODE = {
     code: status
     for status, codes in {
@@ -30,21 +32,43 @@ _STATUS_OF_CODE = {
 }
 
 
+def is_error_type(event_type: object) -> bool:
+    return event_type in ("error", "response.error")
+
+
+def reports_error(value: Mapping[str, Any], event_type: object) -> bool:
+    """Whether an object that is no payload of the protocol is an error, and not just something unknown."""
+    if value.get("error") or is_error_type(event_type) or value.get("object") == "error":
+        return True
+    return bool(_statuses(value)) and any(value.get(key) for key in _MESSAGE_KEYS)
+
+
+def _statuses(details: Mapping[str, Any]) -> list[int]:
+    labels = (str(details.get(key)) for key in _LABEL_KEYS)
+    return [int(label) for label in labels if re.fullmatch(r"[45][0-9][0-9]", label)]
+
+
 def provider_error(body: Any) -> StreamError:
     """The error that a JSON value reports after a 200."""
     if isinstance(body, list) and body:
         body = body[0]
     details = body.get("error") or body if isinstance(body, dict) else body
+    if isinstance(details, list) and details:
+        details = details[0]
+    if isinstance(body, dict) and not isinstance(details, dict):
+        # The other fields then stand beside `error`, which may be only a title or a flag.
+        said = [text for key in ("error", *_MESSAGE_KEYS) if (text := body.get(key)) and isinstance(text, str)]
+        details = {**body, "message": ": ".join(dict.fromkeys(said))}
     if not isinstance(details, dict):
         return StreamError(ErrorKind.PROVIDER, _text(details), retryable=True)
-    labels = [details.get(key) for key in ("code", "status", "type", "status_code")]
-    numbers = [int(str(label)) for label in labels if re.fullmatch(r"[45][0-9][0-9]", str(label))]
-    words = [label[:100] for label in labels if isinstance(label, str) and label not in ("", "error")]
+    labels = [details.get(key) for key in _LABEL_KEYS]
+    numbers = _statuses(details)
+    words = [label[:100] for label in labels if label and isinstance(label, str) and not is_error_type(label)]
     code = next((word for word in words if not word.isdecimal()), None)
     implied = next(filter(None, [*numbers, *(_STATUS_OF_CODE.get(word.lower()) for word in words)]), None)
     return StreamError(
         ErrorKind.PROVIDER,
-        _text(details.get("message") or details.get("detail") or details),
+        _text(next(filter(None, map(details.get, _MESSAGE_KEYS)), body)),
         status=numbers[0] if numbers else None,
         code=code,
         retryable=code != "insufficient_quota" and (implied is None or is_retryable_status(implied)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from msgspec import Struct
 
@@ -11,8 +11,28 @@ from pipeline.errors import ErrorKind, StreamError
 from pipeline.events import Started, UsageUpdated
 from pipeline.jsontext import Object, dumps
 from pipeline.parts import Native, PartKind, Signature
+from pipeline.protocols import lenient
 from pipeline.protocols.fragments import Aside, Close, Fragment, Gap, Open, Piece
 from pipeline.result import CUT_OFF, FinishReason, Notice, Usage
+
+T = TypeVar("T")
+
+# Relays pass on the finish reason of their upstream, so each protocol is heard to use the others' words.
+_BORROWED_REASONS = {
+    word: reason
+    for reason, words in {
+        FinishReason.STOP: "stop eos eos_token end_turn stop_sequence complete",
+        FinishReason.LENGTH: "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+        FinishReason.TOOL_CALLS: "tool_calls tool_call function_call tool_use",
+        FinishReason.CONTENT_FILTER: """content_filter content_filtered guardrail_intervened sensitive safety refusal
+            recitation blocklist prohibited_content spii""",
+        FinishReason.PAUSE: "pause_turn",
+    }.items()
+    for word in words.split()
+}
+_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call")
+_NO_USAGE = Usage()
+_NO_REASON = ("", "null", "none", "finish_reason_unspecified")
 
 
 class EventClass(Enum):
@@ -120,12 +140,20 @@ class Policy:
         self.out.append(Close(key, self.frame, signature, native))
 
     def count(self, usage: Usage) -> None:
-        if usage != self.usage:
+        if usage != self.usage and usage != _NO_USAGE:
             self.usage = usage
             self.out.append(UsageUpdated(usage))
 
     def finish(self, provider_reason: str) -> None:
-        reason = self.finish_reasons.get(provider_reason.lower())
+        # Gemini's Chat endpoint writes a class and a cause, as in `content_filter: SAFETY`.
+        word, _, cause = (each.strip() for each in provider_reason.lower().partition(":"))
+        if word in _NO_REASON:
+            return
+        if word in _FAILURES or cause in _FAILURES:
+            self.provider_reason = code = provider_reason[:100]
+            message = f"the answer ended with the finish reason {code}"
+            raise StreamError(ErrorKind.PROVIDER, message, code=code, retryable=True)
+        reason = self.finish_reasons.get(word) or _BORROWED_REASONS.get(word)
         if reason is None:
             self.notice("unknown_finish_reason", f"the finish reason {provider_reason[:80]!r} was taken as stop")
         if self.reason not in CUT_OFF:
@@ -144,7 +172,16 @@ class Policy:
         if self.config.decoding.malformed_frame == "fail":
             raise StreamError(ErrorKind.MALFORMED, f"frame {self.frame} {problem}")
         self.notice("malformed_frame", f"skipped a frame that {problem}")
-        self.out.append(Gap())
+        if self.reason is None:
+            self.out.append(Gap())
+
+    def read(self, value: Any, target: type[T]) -> T:
+        """A value inside a payload as that type. Raises msgspec.ValidationError."""
+        converted = lenient.convert(value, target)
+        if isinstance(converted, lenient.Mended):
+            self.notice(*converted.notice)
+            converted = converted.value
+        return cast(T, converted)
 
     def check_index(self, index: int | None) -> None:
         limit = self.config.limits.parts

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
-import msgspec
 from msgspec import Struct
 
 from pipeline.jsontext import Object
+from pipeline.protocols import lenient
+from pipeline.protocols.failures import is_error_type
 from pipeline.protocols.policy import Untyped
 
 
@@ -16,7 +17,7 @@ class Schema(Struct, frozen=True):
     convert: Callable[[Object, str], Any]
     """The same for any other object, given its event's name. None if it is not of this protocol.
 
-    Raises msgspec.ValidationError if it lacks a required field.
+    The payload may be `Mended`. Raises msgspec.ValidationError if it lacks a required field.
     """
     claims: Callable[[Object], bool]
     """Whether an object could open a response of this protocol and of no other."""
@@ -29,8 +30,8 @@ def structs_by_tag(union: Any) -> dict[str, type]:
 def convert_tagged(value: Object, event_name: str, structs: Mapping[str, type]) -> Any:
     """The payload of a protocol whose events name their type, in the object or on the `event:` line."""
     event_type = value.get("type") or event_name
-    if not event_type or not isinstance(event_type, str) or event_type == "error":
+    if not event_type or not isinstance(event_type, str) or is_error_type(event_type):
         return None
     value = {**value, "type": event_type}
     struct = structs.get(event_type)
-    return msgspec.convert(value, struct, strict=False) if struct else Untyped(event_type, value)
+    return lenient.convert(value, struct) if struct else Untyped(event_type, value)

@@ -19,6 +19,9 @@ from pipeline.stages.messages import End
 
 T = TypeVar("T")
 
+# A part is stated at most three times and ended twice, unless the server repeats itself.
+_FREE_REREADS = 8
+
 
 class Aggregator:
     __slots__ = (
@@ -54,6 +57,7 @@ class Aggregator:
         self._mute = False
         self._drafts: dict[int, Draft] = {}
         self._open_calls: dict[int, Draft] = {}
+        """The open calls that a skipped frame has not yet damaged."""
         self._call_ids: set[str] = set()
         self._revised: dict[int, Part] = {}
         self._undecided: Draft | None = None
@@ -110,6 +114,7 @@ class Aggregator:
             case Gap():
                 for draft in self._open_calls.values():
                     draft.damaged = True
+                self._open_calls.clear()
             case End():
                 self._end(fragment)
             case _:
@@ -122,6 +127,12 @@ class Aggregator:
         self.held += size
         if self.held > self._limit:
             raise self._over_limit()
+
+    def _reread(self, draft: Draft) -> None:
+        """Each further look at all of a part counts toward the limit, so that small frames cannot cost without end."""
+        draft.rereads += 1
+        if draft.rereads > _FREE_REREADS:
+            self._charge(len(draft.buffer) + len(draft.override or ""))
 
     def _keep(self, value: T) -> T:
         """Count a value toward the limit, and make sure that it can be written as UTF-8."""
@@ -242,6 +253,8 @@ class Aggregator:
         stated = well_formed(snapshot.text)
         if not stated or draft.muted:
             return
+        for key in snapshot.keys:
+            self._reread(self._drafts[key])
         streamed = "".join(self._drafts[key].received() for key in snapshot.keys)
         if draft.is_call:
             self._reconcile_call(draft, streamed, stated, snapshot.frame)
@@ -256,6 +269,8 @@ class Aggregator:
         if not draft.opening.custom and stated.strip() in ("{}", "null") and streamed.strip() not in ("", "{"):
             return
         draft.damaged = False
+        if draft.ended is None:
+            self._open_calls[draft.opening.key] = draft
         if stated == (draft.override or streamed):
             pass
         elif stated.startswith(streamed) and draft.ended is None:
@@ -278,6 +293,7 @@ class Aggregator:
         draft.logprobs = draft.logprobs or closing.logprobs
         draft.damaged |= closing.damaged
         if draft.ended is not None:
+            self._reread(draft)
             self._revise(draft)
         elif draft.is_call and not draft.buffer and not "".join(draft.waiting) and draft.override is None:
             if draft is not self._undecided:
@@ -331,5 +347,6 @@ class Aggregator:
                 self._release(draft, last=True)
                 self._revised[draft.index] = draft.build(finished=False)
         end.revised = self._revised
-        end.native, end.id, end.model = self._keep((end.native, end.id, end.model))
+        stated = end.native, end.id, end.model, end.provider_reason
+        end.native, end.id, end.model, end.provider_reason = self._keep(stated)
         self._out.append(end)

@@ -22,6 +22,7 @@ class Draft:
         "offset",
         "opening",
         "override",
+        "rereads",
         "waiting",
     )
 
@@ -40,6 +41,7 @@ class Draft:
         self.override: str | None = None
         """Arguments from a snapshot, which win over the deltas."""
         self.damaged = False
+        self.rereads = 0
         self.ended: Part | None = None
 
     @property

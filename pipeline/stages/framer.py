@@ -128,6 +128,10 @@ class _EventStream:
             self._name, data = b"", None
         if field == b"data":
             return self._extend(data, value.removeprefix(b" "))
+        if data and data.endswith(b"}") and (field == b"error" or line.startswith(b"{")):
+            # A failure can be written straight after an event, before its blank line.
+            frames.append((self._name, bytes(data)))
+            data = None
         if field == b"event":
             self._name = value.removeprefix(b" ")
         elif field == b"error" and data is None:

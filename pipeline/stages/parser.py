@@ -1,6 +1,7 @@
 """Stage 3: frames to typed payloads, one for each frame, by the protocol's schema."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +10,17 @@ from msgspec import Struct
 
 from pipeline.errors import ErrorKind, StreamError
 from pipeline.jsontext import nested_deeper
-from pipeline.protocols.failures import provider_error
+from pipeline.protocols.failures import provider_error, reports_error
+from pipeline.protocols.lenient import Mended
 from pipeline.protocols.protocol import Protocol
 from pipeline.stages.messages import BARE, WHOLE, End
 
 _NOT_JSON = object()
 _SPECIAL_NAMES = frozenset([WHOLE, BARE, b"error"])
 _HEARTBEATS = frozenset(["ping", "keepalive", "keep-alive", "heartbeat"])
+_BETWEEN_EVENTS = re.compile(r"(?:\s++|data:|event:[^\n]*+)*+")
+# Unlike msgspec, this takes half a surrogate pair, a raw tab in a string, and the `-Infinity` of some logprobs.
+_LENIENT = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
 
 
 class Unreadable(Struct):
@@ -85,6 +90,10 @@ class Parser:
     def _special(self, name: bytes, data: bytes) -> Any:
         if name == b"error":
             value = _lenient_loads(data)
+            if value is _NOT_JSON and (events := _run_together(data)):
+                # The name is that of the last one.
+                failure = End(provider_error(_lenient_loads(events[-1], events[-1].decode())))
+                return Bundle([*map(self._recover_one, events[:-1]), failure])
             raise provider_error(data.decode(errors="replace") if value is _NOT_JSON else value)
         payload = self._recover("", data)
         if type(payload) is Unreadable:
@@ -96,7 +105,7 @@ class Parser:
             bundle.repair = ("missing_data_prefix", "read JSON that had no `data:` before it")
         return bundle
 
-    def _recover(self, name: str, data: bytes) -> Any:
+    def _recover(self, name: str, data: bytes, split: bool = True) -> Any:
         """The slow way, for a frame that the schema's decoder did not take."""
         if data.strip() == b"[DONE]":
             return DoneMarker() if self._protocol else self._choose(self._known[0], DoneMarker())
@@ -105,21 +114,22 @@ class Parser:
             value = value[0]
         if isinstance(value, dict):
             return self._typed(name, value, data)
-        if name in _HEARTBEATS or data.isspace():
+        if name in _HEARTBEATS or _is_heartbeat(data):
             return Bundle([])
         if value is not _NOT_JSON:
             return Unreadable("is not a JSON object")
-        lines = data.split(b"\n")
-        if len(lines) > 1 and isinstance(_lenient_loads(lines[0]), dict):
+        if split and (events := _run_together(data)):
             repair = ("missing_blank_line", "split events that had no blank line between them")
-            return Bundle([self._recover_line(line) for line in lines], repair=repair)
+            if len(events) == 1:
+                repair = ("doubled_data_prefix", "read an event that was wrapped in another")
+            return Bundle([self._recover_one(event) for event in events], repair=repair)
         return Unreadable("is not valid JSON", invalid_json=True)
 
-    def _recover_line(self, line: bytes) -> Any:
+    def _recover_one(self, data: bytes) -> Any:
         try:
-            return self._recover("", line)
+            return self._recover("", data, split=False)
         except StreamError as error:
-            # The lines before it still count.
+            # The events before it still count.
             return End(error)
 
     def _typed(self, name: str, value: dict[str, Any], data: bytes) -> Any:
@@ -136,10 +146,12 @@ class Parser:
             payload = self._protocol.schema.convert(value, name) if self._protocol else None
         except (msgspec.ValidationError, UnicodeError) as error:
             payload = Unreadable(f"does not fit the protocol: {error}")
+        if type(payload) is Mended:
+            return Bundle([payload.value], repair=payload.notice)
         if payload is not None and type(payload) is not Unreadable:
             return payload
         event_type = value.get("type") or name
-        if value.get("error") or "error" in (event_type, value.get("object")):
+        if reports_error(value, event_type):
             raise provider_error(value)
         if payload is None and event_type and isinstance(event_type, str):
             return Bundle([]) if event_type in _HEARTBEATS else Unknown(event_type)
@@ -157,9 +169,38 @@ def _undecided(data: bytes) -> Any:
     raise ValueError
 
 
-def _lenient_loads(data: bytes) -> Any:
-    """Unlike msgspec, the standard parser takes half a surrogate pair, and the `-Infinity` of some logprobs."""
+def _lenient_loads(data: bytes, default: Any = _NOT_JSON) -> Any:
     try:
-        return json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
+        return _LENIENT.decode(data.decode(errors="replace"))
     except (ValueError, RecursionError):
-        return _NOT_JSON
+        return default
+
+
+def _is_heartbeat(data: bytes) -> bool:
+    """Relays that wrap every line in `data:` do so with blank lines, comments and event names too."""
+    text = data.decode(errors="replace").strip()
+    return "\n" not in text and (not text or text.lower() in _HEARTBEATS or text.startswith((":", "event:")))
+
+
+def _run_together(data: bytes) -> list[bytes]:
+    """The events in a frame that is not one JSON value, or none if no event can be made out in it."""
+    events: list[str] = []
+    readable = False
+    for line in data.decode(errors="replace").split("\n"):
+        at = 0
+        while (at := _skip_framing(line, at)) < len(line):
+            try:
+                value, end = _LENIENT.raw_decode(line, at)
+            except (ValueError, RecursionError):
+                value = None
+            if not isinstance(value, dict):
+                end = len(line)
+            events.append(line[at:end])
+            readable = readable or isinstance(value, dict) or events[-1].rstrip() == "[DONE]"
+            at = end
+    return [event.encode() for event in events] if readable else []
+
+
+def _skip_framing(line: str, at: int) -> int:
+    found = _BETWEEN_EVENTS.match(line, at)
+    return found.end() if found else at

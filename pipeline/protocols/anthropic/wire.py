@@ -44,7 +44,7 @@ class MessageStart(Tagged, tag="message_start"):
 
 class BlockStart(Tagged, tag="content_block_start"):
     content_block: Object
-    index: int = 0
+    index: int | None = None
 
 
 BlockPiece = TextPiece | ThinkingPiece | SignaturePiece | InputPiece
@@ -52,11 +52,11 @@ BlockPiece = TextPiece | ThinkingPiece | SignaturePiece | InputPiece
 
 class BlockDelta(Tagged, tag="content_block_delta"):
     delta: BlockPiece
-    index: int = 0
+    index: int | None = None
 
 
 class BlockStop(Tagged, tag="content_block_stop"):
-    index: int = 0
+    index: int | None = None
     incomplete: bool | None = None
 
 
@@ -90,6 +90,7 @@ class Block(Struct, gc=False):
 _Event = MessageStart | BlockStart | BlockDelta | BlockStop | MessageDelta | MessageStop
 _EVENTS = structs_by_tag(_Event)
 _PIECES = structs_by_tag(BlockPiece)
+_PIECE_OF_KEY = {msgspec.structs.fields(piece)[0].encode_name: tag for tag, piece in _PIECES.items()}
 
 
 def _is_whole(value: Object) -> bool:
@@ -108,6 +109,8 @@ def _convert(value: Object, event_name: str) -> Any:
         delta_type = delta.get("type")
         if isinstance(delta_type, str) and delta_type not in _PIECES:
             return Untyped(delta_type, {**value, "type": "content_block_delta"})
+        if not delta_type and (implied := next((tag for key, tag in _PIECE_OF_KEY.items() if key in delta), None)):
+            value = {**value, "delta": {**delta, "type": implied}}
     return convert_tagged(value, event_name, _EVENTS)
 
 

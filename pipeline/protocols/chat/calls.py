@@ -2,15 +2,10 @@
 
 from pipeline.jsontext import Object
 from pipeline.parts import Signature
-from pipeline.protocols.chat.arguments import Arguments
+from pipeline.protocols.arguments import Arguments
 from pipeline.protocols.chat.wire import CallDelta, Function
 from pipeline.protocols.fragments import Held, Snapshot
 from pipeline.protocols.policy import Policy, as_text
-
-_REPAIRS = {
-    "placeholder_arguments": "dropped a placeholder from a call's arguments",
-    "resent_arguments": "a call's arguments were sent again from the start",
-}
 
 
 def google_signature(extra_content: Object | None) -> Signature | None:
@@ -44,11 +39,13 @@ class Calls:
     def add(self, policy: Policy, delta: CallDelta, whole: bool) -> None:
         """Take one entry of `tool_calls`. In a whole message each entry is a call of its own."""
         custom = delta.custom is not None and (delta.type == "custom" or delta.function is None)
-        function = (delta.custom if custom else delta.function) or Function()
+        function = (delta.custom if custom else delta.function) or Function(delta.name, delta.arguments)
         given = function.input if custom else function.arguments
         call_id, name, text = str(delta.id or ""), function.name or "", as_text(given)
         signature = google_signature(delta.extra_content) if delta.extra_content else None
         policy.check_index(delta.index)
+        if not (call_id or name or text or signature):
+            return
         call = None if whole else self._find(policy, delta.index, call_id, name, text)
         if call is None:
             if not (call_id or name or text):
@@ -64,9 +61,14 @@ class Calls:
         if signature:
             self._sign(policy, call, signature)
         if name or call_id or call.name != call.announced:
-            self._identify(policy, call, call_id, name, ready=whole or given is not None)
-        if text:
-            self._write(policy, call, text)
+            self._identify(policy, call, call_id, name)
+            # Until the `arguments` key shows the name may still grow, and until their text does the id may come.
+            if whole or text or (call.id and given is not None):
+                self._announce(policy, call)
+        if call.custom:
+            policy.write(call.key, text)
+        elif text:
+            call.arguments.write(policy, call.key, text)
 
     def _sign(self, policy: Policy, call: _Call, signature: Signature) -> None:
         if call.closed:
@@ -98,12 +100,15 @@ class Calls:
         return call
 
     def _open(self, policy: Policy, call_id: str, custom: bool) -> _Call:
+        if self._last:
+            # Calls take their places in the order that they are announced.
+            self._announce(policy, self._last)
         self.close_if_complete(policy)
         call = _Call(policy.open("tool_call", None, call_id, None, custom), call_id, custom)
         self._all.append(call)
         return call
 
-    def _identify(self, policy: Policy, call: _Call, call_id: str, name: str, ready: bool) -> None:
+    def _identify(self, policy: Policy, call: _Call, call_id: str, name: str) -> None:
         call.id = call.id or call_id
         if call.id:
             self._by_id.setdefault(call.id, call)
@@ -118,31 +123,16 @@ class Calls:
             call.name = name if name.startswith(call.name) else call.name + name
         elif name:
             policy.notice("changed_call_name", "kept the first name of a call whose name changed")
-        # Until the `arguments` key shows, the name may still be growing.
-        if ready:
-            self._announce(policy, call)
 
     def _announce(self, policy: Policy, call: _Call) -> None:
         if call.name != call.announced:
             call.announced = call.name
             policy.name_call(call.key, call.id, call.name)
 
-    def _write(self, policy: Policy, call: _Call, text: str) -> None:
-        if call.custom:
-            policy.write(call.key, text)
-            return
-        repair = call.arguments.repair
-        if new := call.arguments.add(text):
-            policy.write(call.key, new)
-        else:
-            policy.out.append(Held(len(text)))
-        if call.arguments.repair and call.arguments.repair != repair:
-            policy.notice(call.arguments.repair, _REPAIRS[call.arguments.repair])
-
     def close_if_complete(self, policy: Policy) -> None:
         """End the last call early if it can take no more, so that a client need not wait for the stream's end."""
         call = self._last
-        if call and call.name and not call.closed and call.arguments.complete:
+        if call and call.name and not call.closed and call.arguments.complete and not call.arguments.only_placeholder:
             self._settle(policy, call)
             call.closed = True
             policy.close(call.key)
@@ -150,19 +140,22 @@ class Calls:
     def reconcile(self, policy: Policy, stated: list[CallDelta]) -> None:
         """Take the calls of a final message that follows deltas."""
         for at, delta in enumerate(stated):
-            call = self._by_id.get(str(delta.id)) or (self._all[at] if at < len(self._all) else None)
+            call = self._all[at] if at < len(self._all) else None
+            if not (call and call.id == delta.id):
+                call = self._by_id.get(str(delta.id)) or call
             if call is None:
                 self.add(policy, delta, whole=True)
-            elif delta.function:
-                self._settle(policy, call)
-                policy.out.append(Snapshot((call.key,), as_text(delta.function.arguments), policy.frame))
+            elif function := delta.custom if call.custom else delta.function:
+                call.id, call.name = call.id or str(delta.id or ""), call.name or function.name or ""
+                self._announce(policy, call)
+                if call.custom:
+                    policy.out.append(Snapshot((call.key,), function.input or "", policy.frame))
+                else:
+                    call.arguments.state(policy, call.key, as_text(function.arguments))
 
     def _settle(self, policy: Policy, call: _Call) -> None:
         self._announce(policy, call)
-        held, other_version = call.arguments.finish()
-        policy.write(call.key, held)
-        if other_version:
-            policy.out.append(Snapshot((call.key,), other_version, policy.frame))
+        call.arguments.settle(policy, call.key)
 
     def flush(self, policy: Policy) -> None:
         """The calls stay open, since only the stream's ending tells whether they were cut off."""

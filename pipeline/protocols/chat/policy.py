@@ -3,6 +3,8 @@
 import base64
 from typing import Any
 
+from msgspec.structs import replace
+
 from pipeline.config import Config
 from pipeline.errors import ErrorKind, StreamError
 from pipeline.jsontext import Object
@@ -17,12 +19,12 @@ from pipeline.protocols.openai_usage import other_fields, read_usage
 from pipeline.protocols.policy import Policy, Terminal
 from pipeline.result import FinishReason
 
-_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 _FINISH_REASONS = {
-    **dict.fromkeys(["stop", "eos", "eos_token", "end_turn", "stop_sequence"], FinishReason.STOP),
-    **dict.fromkeys(["length", "max_tokens", "model_length", "model_context_window_exceeded"], FinishReason.LENGTH),
-    **dict.fromkeys(["tool_calls", "function_call", "tool_use"], FinishReason.TOOL_CALLS),
-    **dict.fromkeys(["content_filter", "sensitive", "safety", "refusal"], FinishReason.CONTENT_FILTER),
+    "stop": FinishReason.STOP,
+    "length": FinishReason.LENGTH,
+    "tool_calls": FinishReason.TOOL_CALLS,
+    "function_call": FinishReason.TOOL_CALLS,
+    "content_filter": FinishReason.CONTENT_FILTER,
 }
 
 
@@ -40,23 +42,28 @@ class ChatPolicy(Policy):
         self._plain = self._think is None
         """Content can hold no think tag any more."""
         self._had_message = False
+        self._said: dict[str, bytearray] | None = None
+        """What each field has said, in a stream whose chunks hold a `message` and no `delta`."""
 
     def _chunk(self, chunk: Chunk) -> None:
         if not self.started:
             self._begin(chunk)
-        failure = chunk.error
+        ending = None
         for choice in chunk.choices:
             if choice.index:
                 self.notice("other_choice", "skipped a choice other than the first")
                 continue
             if choice.delta is not None:
                 self._delta(choice.delta, choice.logprobs)
-            if choice.finish_reason or choice.message or choice.error or choice.text:
-                failure = self._choice_end(choice) or failure
+            if choice.finish_reason or choice.message or choice.error or choice.text or choice.usage:
+                self._beside_delta(choice)
+                ending = choice if choice.finish_reason or choice.error else ending
         if chunk.usage or chunk.x_groq or chunk.citations or chunk.search_results or chunk.moderation:
             self._chunk_values(chunk)
-        if failure:
-            raise provider_error({"error": chunk.error or failure})
+        if failure := chunk.error or (ending and ending.error):
+            raise provider_error({"error": failure})
+        if ending and ending.finish_reason:
+            self.finish(ending.finish_reason)
 
     handlers = {Chunk: _chunk}  # noqa: RUF012
 
@@ -68,7 +75,13 @@ class ChatPolicy(Policy):
             self.start(chunk.id, chunk.model, read_usage(chunk.usage) if chunk.usage else None)
 
     def _delta(self, delta: Delta, logprobs: Object | None, whole: bool = False) -> None:
-        if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
+        if (
+            delta.reasoning_content
+            or delta.reasoning
+            or delta.reasoning_details
+            or delta.reasoning_text
+            or delta.thinking
+        ):
             self._prose.reasoning(self, delta)
         content = delta.content
         if logprobs:
@@ -159,29 +172,32 @@ class ChatPolicy(Policy):
             self.out.append(Aside(self.name, {"audio": delta.audio}, key))
 
     def _tool_calls(self, deltas: list[CallDelta], whole: bool) -> None:
-        self._flush_think()
-        self._prose.end(self)
+        # Some servers put a blank entry beside every token of text.
+        if (self._prose.is_open or (self._think and self._think.holding)) and not all(map(_is_blank, deltas)):
+            self._flush_think()
+            self._prose.end(self)
         self._calls = self._calls or Calls()
         for delta in deltas:
             self._calls.add(self, delta, whole)
 
-    def _choice_end(self, choice: Choice) -> Any:
-        """Take what a choice holds beside its delta. Returns its failure, if it has one."""
+    def _beside_delta(self, choice: Choice) -> None:
         if choice.message:
             self._message(choice.message, choice)
         elif choice.delta is None and choice.text and isinstance(choice.text, str):
             self._content(choice.text)
-        if choice.finish_reason in _FAILURES:
-            return choice.error or {"message": f"the answer ended with the finish reason {choice.finish_reason}"}
-        if choice.finish_reason:
-            self.finish(choice.finish_reason)
-        return choice.error
+        if choice.usage:
+            self.count(read_usage(choice.usage))
 
     def _message(self, message: Delta, choice: Choice) -> None:
         """A whole message is the answer if no deltas came, and else a snapshot of them."""
         self._had_message = True
-        if not self._keys and not (self._think and self._think.holding):
-            self._delta(message, choice.logprobs if choice.delta is None else None, whole=True)
+        if not self._keys and not (self._think and (self._think.holding or self._think.found)):
+            if choice.delta is None and not choice.finish_reason:
+                self._said = {}
+            self._delta(self._unsaid(message, last=False), choice.logprobs, whole=True)
+            return
+        if self._said is not None and choice.delta is None:
+            self._delta(self._unsaid(message, last=bool(choice.finish_reason)), choice.logprobs)
             return
         if not choice.finish_reason:
             return
@@ -199,6 +215,18 @@ class ChatPolicy(Policy):
         if message.tool_calls:
             self._calls = self._calls or Calls()
             self._calls.reconcile(self, message.tool_calls)
+
+    def _unsaid(self, message: Delta, last: bool) -> Delta:
+        """What is new in a message, which holds either the next piece or all the text so far."""
+        new = {}
+        for field in ("content", "reasoning_content", "reasoning"):
+            if self._said is not None and isinstance(text := getattr(message, field), str):
+                said, data = self._said.setdefault(field, bytearray()), text.encode(errors="surrogatepass")
+                if data.startswith(said) and (last or len(data) > len(said)):
+                    data = data[len(said) :]
+                said += data
+                new[field] = data.decode(errors="surrogatepass")
+        return replace(message, **new)
 
     def _chunk_values(self, chunk: Chunk) -> None:
         report = chunk.usage or (chunk.x_groq or {}).get("usage")
@@ -239,6 +267,11 @@ class ChatPolicy(Policy):
             key, pieces = self._audio
             audio = {field: _joined_audio(field, values) for field, values in pieces.items()}
             self.close(key, native=Native(self.name, {"audio": audio}))
+
+
+def _is_blank(delta: CallDelta) -> bool:
+    function = delta.function or delta.custom or delta
+    return not (delta.id or delta.custom or function.name or function.arguments)
 
 
 def _joined_audio(field: str, values: list[Any]) -> Any:

@@ -15,6 +15,10 @@ def _detail_text(entry: Object) -> str:
     return _string(entry.get("text")) or _string(entry.get("summary"))
 
 
+def _plain(value: object) -> str:
+    return (_detail_text(value) or _string(value.get("content"))) if isinstance(value, dict) else _string(value)
+
+
 class Prose:
     __slots__ = ("_detail", "_key", "_kind", "_thought_key", "_thought_size", "keys", "text_key")
 
@@ -30,6 +34,10 @@ class Prose:
         """The last reasoning part, until it is signed."""
         self._thought_size = 0
         """How much text that part had from a plain field alone."""
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._key)
 
     def end(self, policy: Policy, signature: Signature | None = None) -> None:
         if self._key:
@@ -56,7 +64,7 @@ class Prose:
 
     def reasoning(self, policy: Policy, delta: Delta) -> None:
         """The same text often comes in two or three fields at once, and counts once."""
-        plain = delta.reasoning_content or _string(delta.reasoning)
+        plain = delta.reasoning_content or _plain(delta.reasoning or delta.reasoning_text or delta.thinking)
         field = "reasoning" if delta.reasoning else "reasoning_content" if plain else "reasoning_details"
         entries = delta.reasoning_details or []
         detailed = "".join(map(_detail_text, entries))

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from pipeline.jsontext import Object
+from pipeline.protocols import lenient
 from pipeline.protocols.policy import event_table
 from pipeline.protocols.schema import Schema
 
@@ -13,8 +14,8 @@ from pipeline.protocols.schema import Schema
 ITEM_FIELDS = ("audio", "images", "executed_tools")
 CHUNK_FIELDS = ("citations", "search_results", "moderation")
 TABLE = event_table(
-    converted="""content refusal reasoning reasoning_content reasoning_details tool_calls function_call
-        extra_content logprobs finish_reason usage x_groq error""",
+    converted="""content refusal reasoning reasoning_content reasoning_details reasoning_text thinking
+        tool_calls function_call extra_content logprobs finish_reason usage x_groq error""",
     status="role obfuscation content_filter_results prompt_filter_results",
     value=" ".join(["annotations", *ITEM_FIELDS, *CHUNK_FIELDS]),
 )
@@ -33,6 +34,9 @@ class CallDelta(Struct, gc=False):
     function: Function | None = None
     custom: Function | None = None
     extra_content: Object | None = None
+    # Some servers leave out the `function` wrapper.
+    name: str | None = None
+    arguments: Any = None
 
 
 class Delta(Struct, gc=False):
@@ -40,6 +44,8 @@ class Delta(Struct, gc=False):
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: Any = None
+    reasoning_text: Any = None
+    thinking: Any = None
     reasoning_details: list[Object] | None = None
     tool_calls: list[CallDelta] | None = None
     function_call: Function | None = None
@@ -58,6 +64,7 @@ class Choice(Struct, gc=False):
     message: Delta | None = None
     error: Any = None
     text: Any = None
+    usage: Object | None = None
 
 
 class Chunk(Struct, gc=False):
@@ -79,10 +86,10 @@ def _claims(value: Object) -> bool:
     return "choices" in value or str(value.get("object")).startswith("chat.completion")
 
 
-def _convert(value: Object, event_name: str) -> Chunk | None:
-    if value.get("choices") is None and not any(value.get(key) for key in ("usage", "x_groq", *CHUNK_FIELDS)):
+def _convert(value: Object, event_name: str) -> Any:
+    if "choices" not in value and not any(value.get(key) for key in ("usage", "x_groq", *CHUNK_FIELDS)):
         return None
-    return msgspec.convert({**value, "choices": value.get("choices") or []}, Chunk, strict=False)
+    return lenient.convert({**value, "choices": value.get("choices") or []}, Chunk)
 
 
 SCHEMA = Schema(msgspec.json.Decoder(Chunk).decode, _convert, _claims)

@@ -47,6 +47,8 @@ class GeminiPolicy(Policy):
         self._kind: PartKind | None = None
         self._signature: Signature | None = None
         self._call: tuple[int, PartialArguments] | None = None
+        self._named: tuple[str | None, str | None] = None, None
+        """The name and id of the last call."""
         self._report: Object | None = None
         self._whole_frame = 0
 
@@ -85,9 +87,13 @@ class GeminiPolicy(Policy):
         value = msgspec.convert(part.get("thoughtSignature"), str | None)
         signature = Signature(value, self.name) if value else None
         extras = {key: item for key, item in part.items() if item is not None and key != "thoughtSignature"}
+        has_value = any(self.table.get(key) is EventClass.VALUE for key in extras)
+        if text is not None and (has_value or "functionCall" in extras):
+            # A part should hold one thing, but relays put text beside it.
+            self._text("reasoning" if part.get("thought") else "text", as_text(extras.pop("text")), None, {})
         if "functionCall" in extras:
-            self._function_call(msgspec.convert(extras.pop("functionCall"), wire.FunctionCall), signature, extras)
-        elif any(self.table.get(key) is EventClass.VALUE for key in extras):
+            self._function_call(self.read(extras.pop("functionCall"), wire.FunctionCall), signature, extras)
+        elif has_value:
             self._end_text()
             self.close(self.open("provider_item", Native(self.name, extras), signature=signature))
         elif text is None and (unknown := [key for key in extras if key not in self.table]):
@@ -114,7 +120,11 @@ class GeminiPolicy(Policy):
         self._kind = self._signature = None
 
     def _function_call(self, call: wire.FunctionCall, signature: Signature | None, extras: Object) -> None:
+        if self._call and call.partial_args and call.name and (call.name, call.id or self._named[1]) == self._named:
+            self.notice("repeated_call_name", "a call's name was repeated")
+            call.name = None
         if call.name or (self._call is None and (call.args or call.partial_args)):
+            self._named = call.name, call.id
             self._end_text()
             self._end_call(damaged=True)
             native = Native(self.name, extras if call.id else {**extras, "anonymous": True})
@@ -169,7 +179,7 @@ class GeminiPolicy(Policy):
         ):
             self._quotes({key: value for key in wire.QUOTING_FIELDS if (value := getattr(candidate, key))})
         reason = candidate.finishReason
-        if not reason or reason == "FINISH_REASON_UNSPECIFIED":
+        if not reason:
             return
         self.fields |= {key: value for key in wire.DESCRIBING_FIELDS if (value := getattr(candidate, key))}
         if reason.lower() in FAILURES:

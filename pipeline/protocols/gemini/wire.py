@@ -6,6 +6,7 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from pipeline.jsontext import Object
+from pipeline.protocols import lenient
 from pipeline.protocols.policy import event_table
 from pipeline.protocols.schema import Schema
 
@@ -73,10 +74,10 @@ def _claims(value: Object) -> bool:
     return any(key in value for key in ("candidates", "promptFeedback", "usageMetadata", "modelVersion"))
 
 
-def _convert(value: Object, event_name: str) -> Chunk | None:
+def _convert(value: Object, event_name: str) -> Any:
     if not _claims(value):
         return None
-    return msgspec.convert({**value, "candidates": value.get("candidates") or []}, Chunk, strict=False)
+    return lenient.convert({**value, "candidates": value.get("candidates") or []}, Chunk)
 
 
 SCHEMA = Schema(msgspec.json.Decoder(Chunk).decode, _convert, _claims)

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 
 from pipeline.jsontext import Object
+from pipeline.protocols.arguments import Arguments
 from pipeline.protocols.responses.wire import Channel
 
 
@@ -26,12 +27,15 @@ class Span:
 
 class OutputItem:
     __slots__ = (
+        "announced",
+        "arguments",
         "call_id",
         "done",
         "fields",
         "group",
         "id",
         "implied",
+        "index",
         "name",
         "numbered",
         "opening_arguments",
@@ -40,13 +44,16 @@ class OutputItem:
         "type",
     )
 
-    def __init__(self, item_type: str, item_id: str | None, group: int) -> None:
+    def __init__(self, item_type: str, item_id: str | None, group: int, index: int | None) -> None:
+        self.index = index
         self.type = item_type
         self.id = item_id
         self.group = group
         self.fields: Object = {"type": item_type, "id": item_id} if item_id else {"type": item_type}
         self.call_id: str | None = None
         self.name: str | None = None
+        self.announced = False
+        self.arguments = Arguments() if item_type == "function_call" else None
         self.opening_arguments = ""
         self.spans: list[Span] = []
         self.numbered: dict[tuple[Channel, int | None], Span] = {}
@@ -70,7 +77,7 @@ class Items:
         self._latest: dict[str, OutputItem] = {}
 
     def add(self, item_type: str, index: int | None, item_id: str | None) -> OutputItem:
-        item = self._latest[item_type] = OutputItem(item_type, item_id, len(self.all))
+        item = self._latest[item_type] = OutputItem(item_type, item_id, len(self.all), index)
         self.all.append(item)
         if index is not None:
             self._by_index[index] = item

@@ -1,5 +1,7 @@
 """Turns a response's items, their deltas and their snapshots into parts."""
 
+from itertools import takewhile
+
 import msgspec
 
 from pipeline.jsontext import Object, without
@@ -38,17 +40,31 @@ class Output(Policy):
         return item
 
     def describe_call(self, item: OutputItem, data: Object) -> None:
-        named = item.name is not None
-        item.fields |= without(data, *_CONVERTED_FIELDS, *(["id"] if item.id else []))
+        fields = without(data, *_CONVERTED_FIELDS, *(["id"] if item.id else []))
+        item.fields |= fields
+        self.out.append(Held(len(as_text(fields))))
         item.call_id = item.call_id or text_of(data.get("call_id"))
         item.name = item.name or text_of(data.get("name"))
         self.items.alias(item, item.call_id)
-        call_id = item.call_id or (item.id if item.name else None)
         if not item.spans:
-            key = self.open("tool_call", self._native(item), call_id, item.name, item.type == "custom_tool_call")
+            key = self.open("tool_call", self._native(item), item.call_id, None, item.type == "custom_tool_call")
             item.spans.append(Span(key, _CALLS[item.type], None))
-        elif item.name and not named:
-            self.name_call(item.spans[0].key, call_id, item.name)
+        # With no call id it waits for its snapshot, which may have one.
+        if item.call_id:
+            self._announce(item)
+
+    def _announce(self, item: OutputItem) -> None:
+        if item.name and not item.announced:
+            item.announced = True
+            self.name_call(item.spans[0].key, item.call_id or item.id, item.name)
+
+    def settle_arguments(self, item: OutputItem, stated: str) -> None:
+        span = item.spans[0]
+        span.size = max(span.size, len(stated))
+        if item.arguments:
+            item.arguments.state(self, span.key, stated)
+        else:
+            self.out.append(Snapshot((span.key,), stated, self.frame))
 
     def hold_place(self) -> None:
         item, self._placeless = self._placeless, None
@@ -70,10 +86,20 @@ class Output(Policy):
         if channel.kind == "tool_call":
             return item.spans[0]
         span = item.numbered.get((channel, number))
+        last = item.numbered.get((channel, None))
+        if span is None and last and last.number is None and not last.stated:
+            # Its deltas had no number, and a later event has one.
+            span = item.numbered[channel, number] = last
+            last.number = number
         if span and not (more and number is None and span.stated):
             return span
         span = item.numbered[channel, number] = item.numbered[channel, None] = self._new_span(item, channel, number)
         return span
+
+    def unstated(self, item: OutputItem, channel: Channel) -> list[Span]:
+        """The item's last parts, as far back as they have had deltas of this channel and no `.done` event."""
+        spans = takewhile(lambda span: span.channel is channel and span.size and not span.stated, reversed(item.spans))
+        return list(spans)[::-1]
 
     def _new_span(self, item: OutputItem, channel: Channel, number: int | None) -> Span:
         last = item.spans[-1] if item.spans else None
@@ -99,18 +125,23 @@ class Output(Policy):
             Close(span.key, self.frame, signature, self._native(item, span, status), span.logprobs, damaged)
         )
 
-    def finish_item(self, item: OutputItem, data: Object) -> None:
+    def finish_item(self, item: OutputItem, data: Object, last: bool) -> None:
         """Take an item's snapshot. A second one only fills in what the first lacked."""
         if item.type not in _PROSE and item.type not in _CALLS:
             if not item.done:
                 self.close(item.spans[0].key, native=Native(self.name, data))
             item.done = True
             return
-        stated = msgspec.convert(data, wire.Item)
+        stated = self.read(data, wire.Item)
         if item.type in _CALLS:
             self.describe_call(item, data)
-            arguments = stated.input if item.type == "custom_tool_call" else stated.arguments
-            self.out.append(Snapshot((item.spans[0].key,), as_text(arguments), self.frame))
+            self._announce(item)
+            arguments = as_text(stated.input if item.type == "custom_tool_call" else stated.arguments)
+            self.settle_arguments(item, arguments or self._opening_arguments(item))
+            if not (item.spans[0].size or last or stated.status == "incomplete"):
+                # It stays open, since some servers give the arguments only in the final response.
+                item.done = True
+                return
         else:
             if not item.done:
                 # Encrypted reasoning belongs to the id that it came with.
@@ -125,6 +156,10 @@ class Output(Policy):
         for span in item.spans:
             self._close_span(item, span, signature if span is item.spans[-1] else None, stated.status)
         item.done = True
+
+    def _opening_arguments(self, item: OutputItem) -> str:
+        """The arguments in `added` count only if nothing else says what they are."""
+        return "" if item.spans[0].size else item.opening_arguments
 
     def _reconcile_prose(self, item: OutputItem, stated: wire.Item) -> None:
         content = [ContentPart(text=stated.content)] if isinstance(stated.content, str) else stated.content or []
@@ -174,6 +209,9 @@ class Output(Policy):
         """Keep the annotations of items whose `done` never came. Calls stay open for the ending to judge."""
         self.hold_place()
         for item in self.items.all:
+            if item.type in _CALLS and not item.spans[0].closed:
+                self._announce(item)
+                self.settle_arguments(item, self._opening_arguments(item))
             for span in item.spans:
                 if span.annotations and not span.closed:
                     self._close_span(item, span)

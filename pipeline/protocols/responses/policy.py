@@ -7,8 +7,9 @@ import msgspec
 from pipeline.config import Config
 from pipeline.errors import ErrorKind, StreamError
 from pipeline.jsontext import Object, without
+from pipeline.protocols.arguments import Arguments
 from pipeline.protocols.failures import provider_error
-from pipeline.protocols.fragments import Aside, Piece, Snapshot
+from pipeline.protocols.fragments import Aside, Held, Piece, Snapshot
 from pipeline.protocols.openai_usage import other_fields, read_usage
 from pipeline.protocols.policy import Terminal, Untyped, as_text
 from pipeline.protocols.responses import wire
@@ -35,6 +36,7 @@ class ResponsesPolicy(Output):
         self._address: tuple[Any, ...] = ()
         self._span: Span | None = None
         """Where the last delta went. Any other event that could change that clears the address."""
+        self._arguments: Arguments | None = None
 
     def _created(self, event: wire.Created) -> None:
         response = event.response
@@ -42,35 +44,49 @@ class ResponsesPolicy(Output):
         self.start(self.id or response.get("id") or response.get("request_id"), response.get("model"))
 
     def _delta(self, event: wire.TextDelta) -> None:
-        address = (event.channel, event.output_index, event.content_index, event.summary_index, event.item_id)
+        channel = event.channel
+        address = (channel, event.output_index, event.content_index, event.summary_index, event.item_id, event.call_id)
         span = self._span
         if address != self._address or span is None:
-            span = self._span = self._locate(event, event.channel, more=True)
-            self._address = address
+            item = self._item_of(event, channel)
+            span = self._span = self.span_for(item, channel, _number(event, channel), more=True)
+            self._address, self._arguments = address, item.arguments
         if text := event.delta:
             span.size += len(text)
-            self.out.append(Piece(span.key, text, event.logprobs if event.channel is wire.TEXT else None))
+            if self._arguments is None:
+                self.out.append(Piece(span.key, text, event.logprobs if channel is wire.TEXT else None))
+            else:
+                self._arguments.write(self, span.key, text)
 
-    def _locate(self, event: wire.Addressed, channel: wire.Channel, more: bool = False) -> Span:
+    def _item_of(self, event: wire.Addressed, channel: wire.Channel) -> OutputItem:
         for index in (event.output_index, event.content_index, event.summary_index):
             self.check_index(index)
-        item = self.items.find(channel.item_type, event.output_index, event.item_id)
+        item = self.items.find(channel.item_type, event.output_index, event.item_id, event.call_id)
         if item is None:
             self.notice("unopened_part", "an event came for an item that was never added")
-            item = self.add_item({"type": channel.item_type, "id": event.item_id}, event.output_index)
+            named = {"call_id": event.call_id} if channel.kind == "tool_call" else {}
+            item = self.add_item({"type": channel.item_type, "id": event.item_id, **named}, event.output_index)
             item.implied = True
         elif event.item_id and item.id and event.item_id not in (item.id, item.call_id):
             self.notice("changed_item_id", "an item's id changed between events")
-        return self.span_for(
-            item, channel, event.summary_index if channel is wire.SUMMARY else event.content_index, more
-        )
+        return item
 
     def _text_done(self, event: wire.TextDone) -> None:
         self._address = ()
-        span = self._locate(event, event.channel)
-        text = as_text(getattr(event, event.channel.field))
-        span.size, span.stated = max(span.size, len(text)), True
-        self.out.append(Snapshot((span.key,), text, self.frame))
+        channel, number = event.channel, _number(event, event.channel)
+        item, text = self._item_of(event, channel), as_text(getattr(event, channel.field))
+        if channel.kind == "tool_call":
+            self.describe_call(item, {"name": event.name, "call_id": event.call_id})
+            self.settle_arguments(item, text)
+            return
+        # A number that no delta had does not make the streamed text a second part.
+        spans = [] if (channel, number) in item.numbered else self.unstated(item, channel)
+        if len(spans) < 2:
+            spans = spans or [self.span_for(item, channel, number)]
+            spans[0].size = max(spans[0].size, len(text))
+        for span in spans:
+            span.stated = True
+        self.out.append(Snapshot(tuple(span.key for span in spans), text, self.frame))
 
     def _find(self, data: Object, index: int | None) -> OutputItem | None:
         self._address = ()
@@ -87,36 +103,29 @@ class ResponsesPolicy(Output):
         item = self._find(data, event.output_index)
         if item and item.implied and not item.done and item.id in (None, data.get("id")):
             item.implied = False
-            if item.type.endswith("_call"):
-                self.describe_call(item, data)
+        elif item and _is_added_again(item, data, event.output_index):
+            self.notice("repeated_start", "skipped a second start of an open item")
         else:
             item = self.add_item(data, event.output_index)
-            # These count only if nothing else says what the arguments are.
-            item.opening_arguments = as_text(data.get("arguments")) if item.type == "function_call" else ""
+        if item.spans and item.spans[0].channel in (wire.ARGUMENTS, wire.CUSTOM_INPUT):
+            self.describe_call(item, data)
+            item.opening_arguments = as_text(data.get("arguments") or data.get("input"))
+            self.out.append(Held(len(item.opening_arguments)))
 
     def _item_done(self, event: wire.ItemDone) -> None:
         data = event.item
         item = self._find(data, event.output_index)
-        if item and item.done and (item.id, item.call_id) != (text_of(data.get("id")), text_of(data.get("call_id"))):
+        if item and item.done and not _is_same(item, data, event.output_index):
             item = None
-        self._finish(item or self.add_item(data, event.output_index), data)
-
-    def _finish(self, item: OutputItem, data: Object) -> None:
-        if not data.get("arguments"):
-            self._use_opening_arguments(item)
-        item.opening_arguments = ""
-        self.finish_item(item, data)
-
-    def _use_opening_arguments(self, item: OutputItem) -> None:
-        if item.opening_arguments and not item.spans[0].size:
-            self.write(item.spans[0].key, item.opening_arguments)
+        self.finish_item(item or self.add_item(data, event.output_index), data, last=False)
 
     def value_event(self, event: Untyped) -> None:
         self.start()
-        address = msgspec.convert(without(event.data, "type"), wire.Addressed)
+        self._address = ()
+        address = self.read(without(event.data, "type"), wire.Addressed)
         key = None
         if event.type == "response.output_text.annotation.added":
-            span = self._locate(address, wire.TEXT)
+            span = self.span_for(self._item_of(address, wire.TEXT), wire.TEXT, address.content_index)
             span.annotations.append(msgspec.convert(event.data.get("annotation"), Object))
             key = span.key
         elif (item := self.items.find(None, address.output_index, address.item_id)) and item.spans:
@@ -125,12 +134,14 @@ class ResponsesPolicy(Output):
 
     def _ended(self, event: wire.Ended | wire.WholeResponse) -> None:
         response = event.response
-        stated = msgspec.convert(response.get("output") or [], list[Object])
         report = response.get("usage")
         usage = read_usage(report) if report and isinstance(report, dict) else None
         self.fields |= without(response, *_CONVERTED_FIELDS)
         self.start(response.get("id") or response.get("request_id"), response.get("model"), usage)
-        self._reconcile(stated)
+        try:
+            self._reconcile(self.read(response.get("output") or [], list[Object]))
+        except msgspec.ValidationError as error:
+            self.malformed(f"has an output that does not fit the protocol: {error}")
         if usage and isinstance(report, dict):
             self.fields["usage"] = other_fields(report)
             self.count(usage)
@@ -142,23 +153,30 @@ class ResponsesPolicy(Output):
 
     def _reconcile(self, stated: list[Object]) -> None:
         self._address = ()
-        streamed = sum(span.size for item in self.items.all if item.type == "message" for span in item.spans)
-        matches = self.items.match(stated)
-        # Deltas with no address all went to one item, which the snapshot may list as several.
-        merged = any(item.implied for item in self.items.all) and 0 < _text_size(stated) <= streamed
-        for item, data in zip(matches, stated, strict=True):
-            if not (merged and data.get("type") == "message"):
-                try:
-                    self._finish(item or self.add_item(data, None), data)
-                except msgspec.ValidationError as error:
-                    self.malformed(f"has an item that does not fit the protocol: {error}")
+        stated = [data if data.get("type") else {**data, "type": "message"} for data in stated]
+        regrouped = [item_type for item_type in ("message", "reasoning") if self._is_regrouped(item_type, stated)]
+        for item, data in zip(self.items.match(stated), stated, strict=True):
+            if data["type"] in regrouped:
+                if not data.get("encrypted_content"):
+                    continue
+                data = without(data, "content", "summary")
+            try:
+                self.finish_item(item or self.add_item(data, None), data, last=True)
+            except msgspec.ValidationError as error:
+                self.malformed(f"has an item that does not fit the protocol: {error}")
+
+    def _is_regrouped(self, item_type: str, stated: list[Object]) -> bool:
+        """Whether a snapshot has no more text than was streamed, but joins or splits its items."""
+        streamed = [sum(span.size for span in item.spans) for item in self.items.all if item.type == item_type]
+        listed = [_text_size(data) for data in stated if data["type"] == item_type]
+        return sum(map(bool, listed)) != sum(map(bool, streamed)) and 0 < sum(listed) <= sum(streamed)
 
     def _conclude(self, status: str, response: Object) -> None:
         if status == "failed" or response.get("error"):
             raise provider_error({"error": response.get("error") or {"message": "the response failed"}})
-        if status == "incomplete":
-            details = response.get("incomplete_details")
-            reason = (text_of(details.get("reason")) if isinstance(details, dict) else None) or "no reason given"
+        details = response.get("incomplete_details")
+        reason = (text_of(details.get("reason")) if isinstance(details, dict) else None) or "no reason given"
+        if status == "incomplete" or reason in _CUT_OFFS:
             if reason not in _CUT_OFFS or self.config.decoding.incomplete_response == "fail":
                 self.provider_reason = reason = reason[:100]
                 raise StreamError(ErrorKind.PROVIDER, f"the response is incomplete: {reason}", code=reason)
@@ -169,8 +187,6 @@ class ResponsesPolicy(Output):
         raise Terminal
 
     def flush(self) -> None:
-        for item in self.items.all:
-            self._use_opening_arguments(item)
         self.close_unfinished()
 
     handlers = {  # noqa: RUF012
@@ -184,7 +200,21 @@ class ResponsesPolicy(Output):
     }
 
 
-def _text_size(items: list[Object]) -> int:
-    contents = (item.get("content") for item in items if item.get("type") == "message")
+def _number(event: wire.Addressed, channel: wire.Channel) -> int | None:
+    return event.summary_index if channel is wire.SUMMARY else event.content_index
+
+
+def _is_same(item: OutputItem, data: Object, index: int | None) -> bool:
+    ids = text_of(data.get("id")), text_of(data.get("call_id"))
+    return ids == (item.id, item.call_id) and (index is None or item.index in (None, index))
+
+
+def _is_added_again(item: OutputItem, data: Object, index: int | None) -> bool:
+    untouched = not item.done and not any(span.size for span in item.spans[:1])
+    return untouched and bool(item.id or item.call_id) and _is_same(item, data, index)
+
+
+def _text_size(item: Object) -> int:
+    contents = item.get("content"), item.get("summary")
     parts = (part for content in contents if isinstance(content, list) for part in content if isinstance(part, dict))
     return sum(len(text_of(part.get("text") or part.get("refusal")) or "") for part in parts)

@@ -11,7 +11,7 @@ from pipeline.protocols.policy import EventClass, event_table
 from pipeline.protocols.schema import Schema, convert_tagged, structs_by_tag
 
 _PREFIXED = event_table(
-    converted="""created completed incomplete failed output_item.added output_item.done
+    converted="""created completed done incomplete failed output_item.added output_item.done
         output_text.delta output_text.done refusal.delta refusal.done reasoning_text.delta reasoning_text.done
         reasoning_summary_text.delta reasoning_summary_text.done reasoning_content.delta reasoning_content.done
         reasoning.delta reasoning.done function_call_arguments.delta function_call_arguments.done
@@ -64,6 +64,7 @@ class Tagged(Struct, gc=False, tag_field="type", kw_only=True):
 class Addressed(Tagged, kw_only=True):
     channel: ClassVar[Channel]
     item_id: str | None = None
+    call_id: str | None = None
     output_index: int | None = None
     content_index: int | None = None
     summary_index: int | None = None
@@ -79,6 +80,7 @@ class TextDone(Addressed, kw_only=True):
     refusal: str | None = None
     arguments: Any = None
     input: str | None = None
+    name: str | None = None
 
 
 class Lifecycle(Tagged):
@@ -139,6 +141,7 @@ _SPELLINGS = {channel.event: channel for channel in CHANNELS} | {"reasoning_cont
 DELTAS = [_event(TextDelta, f"{name}.delta", channel=channel) for name, channel in _SPELLINGS.items()]
 DONES = [_event(TextDone, f"{name}.done", channel=channel) for name, channel in _SPELLINGS.items()]
 ENDINGS = [_event(Ended, status, status=status) for status in ("completed", "incomplete", "failed")]
+ENDINGS.append(_event(Ended, "done", status="completed"))
 _Event: Any = Union[(Created, ItemAdded, ItemDone, *DELTAS, *DONES, *ENDINGS)]
 _EVENTS = structs_by_tag(_Event)
 

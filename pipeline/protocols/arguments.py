@@ -3,8 +3,15 @@
 from pipeline.errors import PipelineError
 from pipeline.jsontext import loads_or
 from pipeline.partial_json import PartialJSON
+from pipeline.protocols.fragments import Held, Piece, Snapshot
+from pipeline.protocols.policy import Policy
 
 _PLACEHOLDERS = ("{}", "null", '""')
+_REPAIRS = {
+    "placeholder_arguments": "dropped a placeholder from a call's arguments",
+    "resent_arguments": "a call's arguments were sent again from the start",
+    "quoted_arguments": "a call's arguments were encoded as JSON twice",
+}
 
 
 def _bytes(text: str) -> bytes:
@@ -15,8 +22,13 @@ def _text(data: bytes | bytearray) -> str:
     return data.decode(errors="surrogatepass")
 
 
+def _unquoted(text: str) -> str:
+    inner = loads_or(text) if text.startswith('"{') else None
+    return inner if isinstance(inner, str) else text
+
+
 class Arguments:
-    """`add` gives the text that is new. A fragment is appended whenever that still gives a valid JSON prefix."""
+    """Passes on the text that is new. A fragment is appended whenever that still gives a valid JSON prefix."""
 
     __slots__ = ("_again", "_doubtful", "_placeholder", "_scanned", "_scanner", "_sent", "repair")
 
@@ -50,7 +62,42 @@ class Arguments:
             return True
         return bool(loads_or(fragment, 0) == loads_or(self._sent, 1))
 
-    def add(self, fragment: str) -> str:
+    @property
+    def only_placeholder(self) -> bool:
+        return not self._sent and bool(self._placeholder)
+
+    def write(self, policy: Policy, key: int, fragment: str) -> None:
+        plain = self._sent and self._again is None and not self._doubtful
+        if plain and "{" not in fragment and fragment not in _PLACEHOLDERS:
+            self._sent += fragment.encode("utf-8", "surrogatepass")
+            policy.out.append(Piece(key, fragment))
+            return
+        repair = self.repair
+        new = self._add(fragment)
+        policy.out.append(Piece(key, new) if new else Held(len(fragment)))
+        if self.repair is not repair and self.repair:
+            policy.notice(self.repair, _REPAIRS[self.repair])
+
+    def settle(self, policy: Policy, key: int) -> None:
+        """Pass on what is still held back, and a whole other version of the arguments if one came."""
+        held = "" if self._sent else self._placeholder.strip('"')
+        if self._doubtful:
+            appended, last = "".join(self._doubtful), self._doubtful[-1]
+            resent = loads_or(_text(self._sent) + appended) is None and loads_or(last) is not None
+            held = last[len(_text(self._sent)) :] if resent else appended
+            self._doubtful, self._scanner = [], None
+        policy.write(key, self._send(held))
+        if self._again and not self._sent.startswith(self._again):
+            policy.out.append(Snapshot((key,), _text(self._again), policy.frame))
+
+    def state(self, policy: Policy, key: int, stated: str) -> None:
+        """Take the provider's snapshot of all the arguments. An empty one says nothing."""
+        if stated and not self._sent:
+            self.write(policy, key, stated)
+        self.settle(policy, key)
+        policy.out.append(Snapshot((key,), _unquoted(stated), policy.frame))
+
+    def _add(self, fragment: str) -> str:
         if self._again is not None:
             return self._add_again(fragment)
         if self._doubtful:
@@ -70,17 +117,6 @@ class Arguments:
             return ""
         return self._send(fragment)
 
-    def finish(self) -> tuple[str, str]:
-        """The text still held back, and a whole other version of the arguments if one came."""
-        held = "" if self._sent else self._placeholder.strip('"')
-        if self._doubtful:
-            appended, last = "".join(self._doubtful), self._doubtful[-1]
-            resent = loads_or(_text(self._sent) + appended) is None and loads_or(last) is not None
-            held = last[len(_text(self._sent)) :] if resent else appended
-            self._doubtful, self._scanner = [], None
-        again = self._again or b""
-        return self._send(held), "" if self._sent.startswith(again) else _text(again)
-
     def _send(self, fragment: str) -> str:
         self._sent += _bytes(fragment)
         return fragment
@@ -89,8 +125,10 @@ class Arguments:
         if fragment.strip() in _PLACEHOLDERS:
             self._placeholder = fragment.strip()
         elif fragment.strip():
-            if self._placeholder:
-                self.repair = "placeholder_arguments"
+            if self._placeholder or fragment.startswith("{}{"):
+                self.repair, fragment = "placeholder_arguments", fragment.removeprefix("{}")
+            if (inner := _unquoted(fragment)) != fragment:
+                self.repair, fragment = "quoted_arguments", inner
             return self._send(fragment)
         return ""
 
@@ -110,7 +148,8 @@ class Arguments:
 
     def _add_again(self, fragment: str) -> str:
         data, again = _bytes(fragment), self._again or bytearray()
-        if data.startswith(again):
+        # A copy may also be closed into valid JSON each time, and then does not start with the one before.
+        if data.startswith(again) or (data[:1] == b"{" and len(data) >= len(again) and loads_or(again) is not None):
             again.clear()
         again += data
         if not again.startswith(self._sent):
