@@ -61,7 +61,7 @@ class Calls:
         if signature:
             self._sign(policy, call, signature)
         if name or call_id or call.name != call.announced:
-            self._identify(policy, call, call_id, name)
+            self._identify(policy, call, call_id, name, text)
             # Until the `arguments` key shows the name may still grow, and until their text does the id may come.
             if whole or text or (call.id and given is not None):
                 self._announce(policy, call)
@@ -108,7 +108,7 @@ class Calls:
         self._all.append(call)
         return call
 
-    def _identify(self, policy: Policy, call: _Call, call_id: str, name: str) -> None:
+    def _identify(self, policy: Policy, call: _Call, call_id: str, name: str, text: str) -> None:
         call.id = call.id or call_id
         if call.id:
             self._by_id.setdefault(call.id, call)
@@ -118,7 +118,7 @@ class Calls:
             call.name = name
         elif name == call.name != "":
             policy.notice("repeated_call_name", "a call's name was repeated")
-        elif name and call.arguments.empty and len(call.name) < 256:
+        elif name and call.arguments.empty and len(call.name) < 256 and not (text and call.announced):
             policy.notice("split_call_name", "joined a call's name that came in pieces")
             call.name = name if name.startswith(call.name) else call.name + name
         elif name:
@@ -172,7 +172,9 @@ def _starts_another(call: _Call, new_index: bool, other_id: bool, call_id: str, 
     if not call.name:
         return other_id or (new_index and not call_id)
     if name != call.name:
-        return other_id or new_index or arguments.complete or (opens and not arguments.empty)
+        after_call_with_no_arguments = not call.id and text.rstrip().endswith("}")
+        starts_over = opens and (not arguments.empty or after_call_with_no_arguments)
+        return other_id or new_index or arguments.complete or starts_over
     if not opens:
         return other_id and new_index and call.custom
     if other_id and not new_index and arguments.empty:
