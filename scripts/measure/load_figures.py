@@ -138,12 +138,14 @@ async def memory(options: Options) -> Report:
 
 async def scale(options: Options) -> Report:
     """10,000 sockets in one process and 5,000 streams through one gateway worker, beside 200 at the same rate."""
-    few = Load(streams=200, rate=2000, seconds=1 if options.quick else 10)
+    few = Load(streams=200, rate=2000, seconds=1 if options.quick else 5)
     rows, goals = {}, []
     for name, streams in ((who.PIPELINE, 10_000), (GATEWAY, 5000)):
-        many = replace(few, streams=streams // 10 if options.quick else streams)
-        small = rows[f"{name}, {few.streams} streams"] = await single(name, few, options.config)
-        large = rows[f"{name}, {many.streams:,} streams"] = await single(name, many, options.config)
+        many = replace(few, streams=streams // 10 if options.quick else streams, seconds=2 * few.seconds)
+        # The small run comes before and after, so that a drift in the machine's speed cancels out.
+        before, large, after = [await single(name, load, options.config) for load in (few, many, few)]
+        small = {column: (before[column] + after[column]) / 2 for column in before}
+        rows |= {f"{name}, {few.streams} streams": small, f"{name}, {many.streams:,} streams": large}
         what = f"{name}: CPU per event at {many.streams:,} streams, over that at {few.streams}"
         goals.append(at_most(what, large[CPU] / small[CPU], 1.5))
     title = f"Scale: {few.rate:,.0f} tokens a second in all"
