@@ -2,13 +2,14 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from pipeline.config import RetrySettings
-from pipeline.errors import ErrorKind, PipelineError, StreamError
+from pipeline.errors import ErrorKind, PipelineError, RequestError, StreamError
 from pipeline.events import Event
 from pipeline.models.call import Call
 from pipeline.models.ledger import Entry
+from pipeline.models.tasks import close_fully
 from pipeline.runtime.stream import Stream
 
 
@@ -16,21 +17,57 @@ class StaleConnection(StreamError):
     """A reused connection closed before any byte of the answer, so the server cannot have been working on it."""
 
 
+class Opener:
+    """What entering a model's stream runs."""
+
+    __slots__ = ("call", "open")
+
+    def __init__(self, open: Callable[[Call], Awaitable[Stream]], call: Call) -> None:
+        self.open, self.call = open, call
+
+    async def __call__(self) -> Stream:
+        ledger = self.call._ledger
+        try:
+            stream = await self.open(self.call)
+        finally:
+            ledger.fetched.clear()
+        ledger.answered = True
+        return stream
+
+
 async def first_answer(name: str, make: Callable[[Entry], Stream], call: Call) -> Stream:
     """An entered stream that has its first content or, for a whole call, all of it."""
-    failures, resent = 0, False
+    failures, resend = 0, False
     while True:
+        entry = call._ledger.begin(name, call._step)
+        entry.resend = resend
         try:
-            return await _try(call._ledger.begin(name, call._step), make, call)
+            stream = make(entry)
+            if isinstance(opener := stream._opener, Opener):
+                break
+            return await _try(stream, entry, call)
         except StreamError as error:
-            if isinstance(error, StaleConnection) and not resent:
-                resent = True
+            entry.error = error
+            if error.kind is ErrorKind.STAGE and isinstance(error.__cause__, RequestError):
+                # A model that is a generator has no other way to refuse a request.
+                entry.error = error.__cause__
+                raise entry.error from entry.error.__cause__
+            if resend := isinstance(error, StaleConnection) and not resend:
                 continue
             failures += 1
             wait = _wait_before_retry(error, failures, call._retry)
             if wait is None:
                 raise
+        except PipelineError as error:
+            entry.error = error
+            raise
+        except BaseException:
+            entry.stopped = True
+            raise
         await asyncio.sleep(wait)
+    # A user's model handed the request on. The other model makes the tries, so that they do not multiply.
+    call._ledger.entries.remove(entry)
+    return await opener.open(opener.call._as_part_of(call))
 
 
 def _wait_before_retry(error: StreamError, failures: int, policy: RetrySettings | None) -> float | None:
@@ -42,30 +79,23 @@ def _wait_before_retry(error: StreamError, failures: int, policy: RetrySettings 
     return min(policy.backoff * 2.0 ** min(failures - 1, 32), policy.max_backoff) * random.uniform(0.5, 1)
 
 
-async def _try(entry: Entry, make: Callable[[Entry], Stream], call: Call) -> Stream:
+async def _try(stream: Stream, entry: Entry, call: Call) -> Stream:
     clock = asyncio.get_running_loop().time
     began = clock()
-    stream = None
+    if stream._supervisor is None or stream._supervisor.running:
+        # Its stages are fixed, so the call's own go in a pipeline after it.
+        stream = Stream.from_events(_relayed(stream))
+    entry.supervisor = supervisor = stream._supervisor
+    assert supervisor is not None
     try:
-        stream = make(entry)
-        if stream._supervisor is None or stream._supervisor.running:
-            # Another model's stream, whose stages are fixed: the call's own go in a pipeline after it.
-            stream = Stream.from_events(_relayed(stream))
-        entry.supervisor = supervisor = stream._supervisor
-        assert supervisor is not None
         supervisor.configure(call.stages, call.timeouts, call.budget)
         supervisor.start()
         await stream._first_content()
         entry.first_content = clock() - began
         if call.whole:
             await stream._complete()
-    except BaseException as error:
-        if isinstance(error, PipelineError):
-            entry.error = error
-        else:
-            entry.stopped = True
-        if stream is not None:
-            await stream.aclose()
+    except BaseException:
+        await close_fully(stream)
         raise
     return stream
 

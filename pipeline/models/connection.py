@@ -1,12 +1,15 @@
 """The default HTTP client: httpx on aiohttp. It is slow to import, so it is loaded when a model is opened."""
 
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport, HttpxAiohttpClient
 
+from pipeline.errors import ConfigError
 from pipeline.models.reuse import note_connection
+from pipeline.models.tls import tls_context
 
 # aiohttp stops reading a socket at twice this, so it bounds what a stalled stream holds.
 _READ_BUFFER_BYTES = 16 * 1024
@@ -18,22 +21,39 @@ class Client(HttpxAiohttpClient):
     """httpx reads the proxy variables and sets up TLS. Each of its transports gets a session of our own."""
 
     def __init__(self) -> None:
-        super().__init__(limits=httpx.Limits(max_connections=None), timeout=None)
+        # A cookie that was set for one caller must not go out with another's request.
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        try:
+            verify = tls_context()
+            super().__init__(verify=verify, cookies=no_cookies, limits=httpx.Limits(max_connections=None), timeout=None)
+            return
+        except (ValueError, OSError, httpx.InvalidURL) as error:
+            # Its message can show a proxy's password.
+            problem = type(error).__name__
+        raise ConfigError(f"the proxy or certificate variables of the environment are not usable ({problem})")
 
     def _init_transport(self, *args: Any, **kwargs: Any) -> httpx.AsyncBaseTransport:
         return _with_session(super()._init_transport(*args, **kwargs))
 
-    def _init_proxy_transport(self, *args: Any, **kwargs: Any) -> httpx.AsyncBaseTransport:
-        return _with_session(super()._init_proxy_transport(*args, **kwargs))
+    def _init_proxy_transport(self, proxy: httpx.Proxy, *args: Any, **kwargs: Any) -> httpx.AsyncBaseTransport:
+        if proxy.url.scheme not in ("http", "https"):
+            return _NoSocks()
+        return _with_session(super()._init_proxy_transport(proxy, *args, **kwargs))
 
     async def post_stream(
         self, url: str, headers: dict[str, str], body: bytes, connect: float | None
     ) -> httpx.Response:
-        # Not `build_request`, which would send one caller the cookies that were set for another.
         request = httpx.Request(
             "POST", url, headers=headers, content=body, extensions={"timeout": {"connect": connect}}
         )
         return await self.send(request, stream=True)
+
+
+class _NoSocks(httpx.AsyncBaseTransport):
+    """aiohttp would speak plain HTTP to a SOCKS proxy, key included."""
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        raise ConfigError("the environment names a SOCKS proxy, which needs an httpx client of your own", "client")
 
 
 def _with_session(transport: httpx.AsyncBaseTransport) -> httpx.AsyncBaseTransport:

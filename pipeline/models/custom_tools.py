@@ -1,10 +1,13 @@
 """Unwraps calls to custom tools from an upstream that was offered them as functions of one string."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from pipeline.errors import PipelineError
 from pipeline.events import ArgumentsDelta, Event, PartEnded, PartStarted
+from pipeline.partial_json import PartialJSON
 from pipeline.parts import ToolCall
 from pipeline.protocols.carrying import CUSTOM_INPUT
 
@@ -24,9 +27,20 @@ class UnwrapCustomCalls:
             case ArgumentsDelta() if event.index in self._wrapped:
                 return []
             case PartEnded(part=ToolCall() as call) if event.index in self._wrapped:
-                text = call.input.get(CUSTOM_INPUT) if call.runnable else None
-                whole = isinstance(text, str)
-                return [
-                    PartEnded(event.index, replace(call, arguments=text if whole else "", custom=True, runnable=whole))
-                ]
+                plain = _unwrapped(call)
+                return [ArgumentsDelta(event.index, plain.arguments), PartEnded(event.index, plain)]
         return [event]
+
+
+def _unwrapped(call: ToolCall) -> ToolCall:
+    """A call that was cut off keeps its text so far. One with no such text keeps its arguments, and is not runnable."""
+    value = call.input
+    if value is None:
+        reader = PartialJSON()
+        with suppress(PipelineError):
+            reader.feed(call.arguments)
+        value = reader.value
+    text = value.get(CUSTOM_INPUT) if isinstance(value, dict) else None
+    if isinstance(text, str):
+        return replace(call, arguments=text, custom=True)
+    return replace(call, custom=True, runnable=False)

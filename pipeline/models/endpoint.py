@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from pipeline.config import DEFAULT_CONFIG, Config, Name, check_setting
 from pipeline.errors import ConfigError, RequestError
+from pipeline.models.address import Address
 from pipeline.models.attempts import first_answer
 from pipeline.models.call import Call
 from pipeline.models.custom_tools import UnwrapCustomCalls
-from pipeline.models.exchange import Exchange
+from pipeline.models.exchange import Exchange, Outgoing
 from pipeline.models.ledger import Entry
 from pipeline.models.model import BuiltIn
-from pipeline.models.secrets import Secrets, checked_headers
+from pipeline.models.secrets import Headers, Secrets, checked_headers, filter_http_logs
 from pipeline.protocols import protocol_named
 from pipeline.protocols.request_body import merge_tables
 from pipeline.request import Request
@@ -59,18 +59,24 @@ class Endpoint(BuiltIn):
         check_setting("model", model, Name)
         self._protocol = protocol_named(protocol)
         self.protocol, self.model, self.name = self._protocol.name, model, name or model
-        base = _checked_url(base_url)
-        self._urls = {stream: _joined(base, self._protocol.path(model, stream)) for stream in (False, True)}
-        self._url_secrets = [*parse_qsl(base.query), ("password", unquote(base.password or ""))]
+        if client is not None and not (hasattr(client, "build_request") and hasattr(client, "aclose")):
+            raise ConfigError(f"must be an httpx or httpx2 AsyncClient, not {type(client).__name__}", "client")
+        self._address = address = Address(base_url)
+        self._urls = {stream: address.url(self._protocol.path(model, stream)) for stream in (False, True)}
         version = {self._protocol.version_header: anthropic_version} if self._protocol.version_header else {}
-        self._headers = _BASE_HEADERS | checked_headers(version, "anthropic_version") | self._key_header(api_key)
-        self._headers |= checked_headers(headers)
-        self._secrets = Secrets([*self._headers.items(), *self._url_secrets])
+        own = checked_headers(version, "anthropic_version") | self._key_header(api_key) | checked_headers(headers)
+        if address.headers.keys() & own.keys():
+            raise ConfigError("has a user and password, but the key needs the same Authorization header", "base_url")
+        self._headers = Headers(_BASE_HEADERS | address.headers | own)
+        self._given_client = client
+        # A copy, since the client's jar goes on to collect the cookies that are set for each caller.
+        self._given_cookies: Any = None if client is None else type(client.cookies)(client.cookies)
+        self._secrets = self._secrets_of(self._headers)
+        filter_http_logs()
         self._extra_body = dict(extra_body or {})
         self._version, self._origin, self._resources = anthropic_version, origin, resources
         self._record_to = Path(record_to) if record_to else None
         self._config = config or DEFAULT_CONFIG
-        self._given_client = client
         self._own_client: Client | None = None
         self._users = 0
         self._has_answered = False
@@ -82,13 +88,7 @@ class Endpoint(BuiltIn):
         if self._own_client is None and self._given_client is None:
             from pipeline.models.connection import Client
 
-            try:
-                self._own_client = Client()
-            except (ValueError, OSError) as error:
-                problem = (
-                    f"the proxy or certificate variables of the environment are not usable ({type(error).__name__})"
-                )
-                raise ConfigError(problem) from None
+            self._own_client = Client()
         self._users += 1
         return self
 
@@ -103,8 +103,13 @@ class Endpoint(BuiltIn):
         key = checked_headers({name: api_key or ""}, "api_key")[name]
         return {name: prefix + key} if key else {}
 
-    def _headers_for(self, request: Request, call: Call) -> dict[str, str]:
-        added = self._key_header(call.api_key) if call.api_key else {}
+    def _secrets_of(self, headers: Headers) -> Secrets:
+        of_client = getattr(self._given_client, "headers", {}).items()
+        params = getattr(self._given_client, "params", {}).items()
+        return Secrets([*headers.items(), *self._address.named_values, *of_client, *params])
+
+    def _headers_for(self, request: Request, call: Call) -> Headers:
+        added = Headers(self._key_header(call.api_key) if call.api_key else {})
         if call.client_headers and request.native and request.native.protocol == self.protocol:
             passed = {name: value for name in self._protocol.passed_headers if (value := call.client_headers.get(name))}
             try:
@@ -112,17 +117,10 @@ class Endpoint(BuiltIn):
             except ConfigError as error:
                 raise RequestError(error.message, error.field) from None
         added |= checked_headers(call.headers)
-        return self._headers | added if added else self._headers
+        return Headers(self._headers | added) if added else self._headers
 
-    async def _translate(self, request: Request, call: Call, headers: dict[str, str]) -> Translated:
-        resources, fetched = self._resources, call._ledger.fetched
-
-        async def read_once(url: str) -> tuple[str, bytes]:
-            assert resources is not None
-            if url not in fetched:
-                fetched[url] = await resources(url)
-            return fetched[url]
-
+    async def _translate(self, request: Request, call: Call, headers: Headers) -> Translated:
+        resources = partial(call._ledger.read_once, self._resources) if self._resources else None
         extra_body = self._extra_body
         if call.extra_body:
             extra_body = merge_tables(extra_body, dict(call.extra_body), self._protocol.requests.spelling)
@@ -132,7 +130,7 @@ class Endpoint(BuiltIn):
             model=self.model,
             stream=not call.whole,
             origin=self._origin,
-            resources=read_once if resources else None,
+            resources=resources,
             config=self._config,
             anthropic_version=headers.get(self._protocol.version_header or "", self._version),
             extra_body=extra_body,
@@ -145,14 +143,13 @@ class Endpoint(BuiltIn):
         except RequestError as error:
             call._ledger.begin(self.name, call._step).error = error
             raise
-        secrets = self._secrets if headers is self._headers else Secrets([*headers.items(), *self._url_secrets])
+        secrets = self._secrets if headers is self._headers else self._secrets_of(headers)
         wrapped = () if self._protocol.has_custom_tools else {tool.name for tool in request.tools if tool.custom}
-        config, url = self._config, self._urls[not call.whole]
+        config = self._config
+        connect = (call.timeouts or config.timeouts).connect
 
         def make(entry: Entry) -> Stream:
-            source = Exchange(
-                self, url, headers, translated.body, secrets, (call.timeouts or config.timeouts).connect, entry
-            )
+            source = Exchange(self, Outgoing(not call.whole, headers, translated.body, connect), secrets, entry)
             stages = decoding_stages(self.protocol, config, self.model, self._origin)
             supervisor = Supervisor(source, stages, [partial(UnwrapCustomCalls, wrapped)] if wrapped else (), config)
             supervisor.on_error = (secrets.scrub_error,)
@@ -162,19 +159,3 @@ class Endpoint(BuiltIn):
         if translated.notices:
             stream._announce(translated.notices)
         return stream
-
-
-def _checked_url(base_url: str) -> SplitResult:
-    try:
-        base = urlsplit(base_url.strip())
-        if base.scheme in ("http", "https") and base.hostname and base.port != 0:
-            return base
-    except (ValueError, AttributeError):
-        pass
-    raise ConfigError("must be an http:// or https:// URL", "base_url")
-
-
-def _joined(base: SplitResult, path: str) -> str:
-    path, _, query = path.partition("?")
-    query = "&".join(filter(None, (base.query, query)))
-    return base._replace(path=base.path.rstrip("/") + path, query=query, fragment="").geturl()

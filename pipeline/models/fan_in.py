@@ -1,32 +1,74 @@
 """The one module that uses aiostream, which is GPL-3.0. It is loaded when something first fans in."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from pipeline.models.tasks import wait_out
 
 T = TypeVar("T")
-R = TypeVar("R")
+
+# One aiostream merge looks at all its sources for each item, so many sources go in a tree of narrow ones.
+_WIDTH = 16
 
 
-async def fan_in(
-    items: Iterable[T], work: Callable[[T], Awaitable[R]], enough: Callable[[R], bool], limit: int | None = None
-) -> None:
-    """Run `work` on the items, `limit` at a time, and pass each outcome to `enough` as it comes.
+async def fan_in(items: Sequence[T], work: Callable[[T], Awaitable[bool]], limit: int | None = None) -> None:
+    """Run `work` on the items, `limit` at a time, until all are done or one returns True or raises.
 
-    When that returns True or raises, or this is cancelled, the work still running is cancelled and awaited.
+    Then, or when this is cancelled, all the work still running is cancelled at once, and awaited.
     """
-    from aiostream import stream
+    fan = _FanIn(items, work)
+    # aiostream swallows a cancellation that comes while it cleans up, and cancels its sources one after another.
+    # So it is never cancelled: it runs in a task of its own, and ends when its sources do.
+    task = asyncio.create_task(fan.run(min(limit or len(items), len(items))))
+    try:
+        await asyncio.wait([task])
+    finally:
+        fan.stop()
+        await wait_out([task])
+    task.result()
 
-    async def run(item: T, *_: object) -> R:
-        return await work(item)
 
-    caller = asyncio.current_task()
-    assert caller is not None
-    cancels = caller.cancelling()
-    async with stream.amap(stream.iterate(items), run, ordered=False, task_limit=limit).stream() as outcomes:
-        async for outcome in outcomes:
-            if enough(outcome):
-                break
-    if caller.cancelling() > cancels:
-        # aiostream swallows a cancellation that arrives while it cleans up.
-        raise asyncio.CancelledError
+class _FanIn(Generic[T]):
+    def __init__(self, items: Sequence[T], work: Callable[[T], Awaitable[bool]]) -> None:
+        self._items, self._work = iter(items), work
+        self._working: set[asyncio.Task[Any] | None] = set()
+        self._stopped = False
+
+    def stop(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            for task in filter(None, self._working):
+                task.cancel()
+
+    async def run(self, lanes: int) -> None:
+        from aiostream import stream
+
+        sources: list[AsyncIterable[Exception]] = [self._lane() for _ in range(lanes)]
+        while len(sources) > _WIDTH:
+            sources = [stream.merge(*sources[at : at + _WIDTH]) for at in range(0, len(sources), _WIDTH)]
+        async with stream.merge(*sources).stream() as merged:
+            errors = [error async for error in merged]
+        if errors:
+            raise errors[0]
+
+    async def _lane(self) -> AsyncIterator[Exception]:
+        """Works on one item after another. It gives an error only if that is what stopped them all."""
+        task, failure = asyncio.current_task(), None
+        self._working.add(task)
+        try:
+            for item in self._items:
+                if self._stopped or await self._work(item):
+                    break
+            else:
+                return
+        except asyncio.CancelledError:
+            if not self._stopped:
+                raise
+        except Exception as error:
+            failure = None if self._stopped else error
+        finally:
+            self._working.discard(task)
+        self.stop()
+        if failure is not None:
+            yield failure

@@ -3,17 +3,15 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import nullcontext
-from functools import cache
 from typing import TYPE_CHECKING
 
 from pipeline.config import DEFAULT_CONFIG, Config, Seconds, check_setting
 from pipeline.errors import ConfigError, RequestError
+from pipeline.models.tls import tls_context
 from pipeline.protocols.request_media import plain_type
 from pipeline.request import sniff_media_type
 
 if TYPE_CHECKING:
-    import ssl
-
     import httpx
 
 _MAX_REDIRECTS = 5
@@ -47,7 +45,7 @@ class Fetcher:
 
         try:
             target = self._checked(httpx.URL(url))
-            own = nullcontext(self._client) if self._client else httpx.AsyncClient(verify=_tls(), timeout=None)
+            own = nullcontext(self._client) if self._client else httpx.AsyncClient(verify=tls_context(), timeout=None)
             async with asyncio.timeout(self._timeout), own as client:
                 return await self._follow(client, target)
         except TimeoutError:
@@ -104,11 +102,3 @@ def _read_host(entry: str) -> tuple[str, int | None]:
     if not bare or not bare.isascii() or any(mark in bare for mark in "/*@ ") or (port and not port.isdecimal()):
         raise ConfigError("each must be a host in ASCII, such as example.com, *.example.com or host:8080", "hosts")
     return name.strip("[]"), int(port) if port else None
-
-
-@cache
-def _tls() -> "ssl.SSLContext":
-    """Loading the certificates blocks the event loop, so it is done once."""
-    import httpx
-
-    return httpx.create_ssl_context()

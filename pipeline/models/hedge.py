@@ -8,6 +8,7 @@ from pipeline.errors import PipelineError, RequestError, StreamError
 from pipeline.models.attempts import all_failed
 from pipeline.models.call import Call
 from pipeline.models.model import Combinator, Model
+from pipeline.models.tasks import wait_out
 from pipeline.request import Request
 from pipeline.runtime.stream import Stream
 
@@ -58,6 +59,7 @@ class _Race:
     def __init__(self) -> None:
         self.winner: Stream | None = None
         self._tasks: list[asyncio.Task[None]] = []
+        self._over = False
 
     def start(self, model: Model, request: Request, call: Call) -> asyncio.Task[None]:
         self._tasks.append(task := asyncio.create_task(self._compete(model, request, call)))
@@ -66,20 +68,20 @@ class _Race:
     async def _compete(self, model: Model, request: Request, call: Call) -> None:
         self.winner = await model._open(request, call)
         # No await lies between the win and this, so no other task can win too.
-        self._cancel()
+        self._end()
 
-    def _cancel(self) -> None:
-        for task in self._tasks:
-            if task is not asyncio.current_task() and not task.cancelling():
-                task.cancel()
+    def _end(self) -> None:
+        if not self._over:
+            self._over = True
+            for task in self._tasks:
+                if task is not asyncio.current_task():
+                    task.cancel()
 
     async def settle(self) -> None:
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await wait_out(self._tasks)
 
     async def abandon(self) -> None:
-        self._cancel()
-        try:
-            if self.winner:
-                await self.winner.aclose()
-        finally:
-            await self.settle()
+        self._end()
+        if self.winner:
+            self._tasks.append(asyncio.create_task(self.winner.aclose()))
+        await self.settle()

@@ -1,5 +1,6 @@
 """The record of every request that one call makes."""
 
+import asyncio
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -7,15 +8,29 @@ from msgspec.structs import replace
 from pipeline.errors import PipelineError
 from pipeline.result import Attempt, Result, Usage
 from pipeline.runtime.supervisor import Supervisor
+from pipeline.translate import Resources
 
 
 class Entry:
     """An attempt while it may still be running."""
 
-    __slots__ = ("error", "first_content", "headers", "model", "number", "status", "step", "stopped", "supervisor")
+    __slots__ = (
+        "error",
+        "first_content",
+        "headers",
+        "model",
+        "number",
+        "resend",
+        "status",
+        "step",
+        "stopped",
+        "supervisor",
+    )
 
     def __init__(self, model: str, step: str, number: int) -> None:
         self.model, self.step, self.number = model, step, number
+        self.resend = False
+        """It follows a try whose reused connection had been closed."""
         self.status: int | None = None
         self.headers: Callable[[], dict[str, str]] = dict
         self.first_content: float | None = None
@@ -44,7 +59,7 @@ class Entry:
 
 
 class Ledger:
-    __slots__ = ("answered", "entries", "fetched")
+    __slots__ = ("_fetching", "answered", "entries", "fetched")
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
@@ -52,6 +67,14 @@ class Ledger:
         """Some model's stream has become the caller's."""
         self.fetched: dict[str, tuple[str, bytes]] = {}
         """What was read from URLs, so that a fallback does not read it again."""
+        self._fetching: asyncio.Lock | None = None
+
+    async def read_once(self, resources: Resources, url: str) -> tuple[str, bytes]:
+        self._fetching = self._fetching or asyncio.Lock()
+        async with self._fetching:
+            if url not in self.fetched:
+                self.fetched[url] = await resources(url)
+            return self.fetched[url]
 
     def begin(self, model: str, step: str) -> Entry:
         entry = Entry(model, step, 1 + sum(other.step == step for other in self.entries))

@@ -1,16 +1,17 @@
 """Reads many streams as one."""
 
 import asyncio
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from pipeline.config import Count, check_setting
-from pipeline.errors import PipelineError
+from pipeline.errors import ConfigError, PipelineError
 from pipeline.events import Event
 from pipeline.models.fan_in import fan_in
+from pipeline.models.tasks import wait_out
 from pipeline.runtime.stream import Stream
 
-_QUEUED_BATCHES = 64
+_Item = Event | PipelineError
 
 
 def merge(
@@ -22,65 +23,77 @@ def merge(
     the others, or with `return_errors` is given as that stream's last item. Leaving the block closes them all.
     """
     check_setting("limit", limit, Count | None)
-    return Merged(list(streams.items() if isinstance(streams, Mapping) else enumerate(streams)), limit, return_errors)
+    if not isinstance(streams, Iterable):
+        raise ConfigError(f"must be a list or a dict of streams, not {type(streams).__name__}", "streams")
+    tagged: list[tuple[Hashable, Stream]] = list(
+        streams.items() if isinstance(streams, Mapping) else enumerate(streams)
+    )
+    for _, stream in tagged:
+        if not isinstance(stream, Stream):
+            raise ConfigError(f"takes streams, not {type(stream).__name__}", "streams")
+    if len({id(stream) for _, stream in tagged}) < len(tagged):
+        raise ConfigError("holds one stream twice, and a stream can be read only once", "streams")
+    return Merged(tagged, limit, return_errors)
 
 
 class Merged:
     def __init__(self, streams: list[tuple[Hashable, Stream]], limit: int | None, return_errors: bool) -> None:
         self._streams, self._limit, self._return_errors = streams, limit, return_errors
-        self._queue: asyncio.Queue[tuple[Hashable, list[Any]] | Exception | None] = asyncio.Queue(_QUEUED_BATCHES)
-        self._pending: Iterator[tuple[Hashable, Event | PipelineError]] = iter(())
+        # Each stream has at most one batch here. That bounds the queue, and makes the streams take turns.
+        self._queue: asyncio.Queue[tuple[Hashable, Sequence[_Item], asyncio.Event] | None] = asyncio.Queue()
+        self._pending: Iterator[tuple[Hashable, _Item]] = iter(())
         self._task: asyncio.Task[None] | None = None
         self._ended = False
 
     async def __aenter__(self) -> Self:
-        self._task = asyncio.create_task(self._run())
+        if self._task is not None:
+            raise PipelineError("a merge can be entered only once")
+        self._task = asyncio.create_task(fan_in(self._streams, self._pump, self._limit))
+        self._task.add_done_callback(lambda _: self._queue.put_nowait(None))
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        assert self._task is not None
         self._ended = True
-        tasks = [asyncio.create_task(stream.aclose()) for _, stream in self._streams]
-        if self._task:
-            self._task.cancel()
-            tasks.append(self._task)
-        if tasks:
-            await asyncio.wait(tasks)
+        self._task.cancel()
+        await wait_out([asyncio.create_task(self._close(self._task))])
 
-    async def _run(self) -> None:
-        # Streams write to one queue, since aiostream's own merging costs time for every stream on every event.
-        try:
-            await fan_in(self._streams, self._pump, lambda _: False, self._limit)
-        except Exception as error:
-            await self._queue.put(error)
-        else:
-            await self._queue.put(None)
+    async def _close(self, task: asyncio.Task[None]) -> None:
+        await wait_out([task])
+        # A stream that never had its turn still owns a source.
+        await asyncio.gather(*(stream.aclose() for _, stream in self._streams))
 
-    async def _pump(self, tagged: tuple[Hashable, Stream]) -> None:
+    async def _pump(self, tagged: tuple[Hashable, Stream]) -> bool:
         origin, stream = tagged
         try:
             async with stream:
                 async for batch in stream.batches():
-                    await self._queue.put((origin, batch))
+                    await self._offer(origin, batch)
         except PipelineError as error:
             if not self._return_errors:
                 raise
-            await self._queue.put((origin, [error]))
+            await self._offer(origin, [error])
+        return False
+
+    async def _offer(self, origin: Hashable, batch: Sequence[_Item]) -> None:
+        taken = asyncio.Event()
+        self._queue.put_nowait((origin, batch, taken))
+        await taken.wait()
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> tuple[Any, Event | PipelineError]:
+    async def __anext__(self) -> tuple[Any, _Item]:
         if self._task is None:
             raise PipelineError("a merge must be entered first: use `async with`")
         while not self._ended:
             for item in self._pending:
                 return item
-            message = await self._queue.get()
-            if not isinstance(message, tuple):
-                self._ended = True
-                if message:
-                    raise message
-            else:
-                origin, batch = message
+            if (message := await self._queue.get()) is not None:
+                origin, batch, taken = message
+                taken.set()
                 self._pending = ((origin, event) for event in batch)
+            elif not self._ended:
+                self._ended = True
+                self._task.result()
         raise StopAsyncIteration

@@ -14,6 +14,7 @@ from pipeline.models.attempts import all_failed
 from pipeline.models.call import Call
 from pipeline.models.fan_in import fan_in
 from pipeline.models.model import Combinator, Model
+from pipeline.models.tasks import close_fully
 from pipeline.request import Request
 from pipeline.result import CUT_OFF, Notice, Result, Usage
 from pipeline.runtime.stream import Stream
@@ -48,7 +49,7 @@ class Mixture(Combinator):
         reference_tools: bool = False,
         name: str = "mixture",
     ) -> None:
-        super().__init__([*references, aggregator], name)
+        super().__init__([*self._listed(references), aggregator], name)
         *self._references, self._aggregator = self._children
         self._settings = MixtureSettings(
             references=(),
@@ -83,25 +84,23 @@ class Mixture(Combinator):
         asked = request if settings.reference_tools else request.without_tools()
         outcomes: list[_Draft | PipelineError | None] = [None] * len(self._references)
 
-        async def ask(at: int) -> int:
+        async def ask(at: int) -> bool:
             own_call = replace(call, whole=True, stages=())._within(f"reference {at + 1}")
             try:
-                async with await self._references[at]._open(asked, own_call) as stream:
-                    name = call._ledger.answerer(own_call._step) or self._references[at].name
-                    outcomes[at] = _Draft(name, stream.partial)
+                stream = await self._references[at]._open(asked, own_call)
             except (StreamError, RequestError) as error:
+                if settings.on_failure == "fail_fast":
+                    raise
                 outcomes[at] = error
-            return at
-
-        def enough(at: int) -> bool:
-            if settings.on_failure == "fail_fast" and isinstance(error := outcomes[at], PipelineError):
-                raise error
+                return False
+            outcomes[at] = _Draft(call._ledger.answerer(own_call._step) or self._references[at].name, stream.partial)
+            await close_fully(stream)
             answered = sum(isinstance(each, _Draft) and bool(each.result.text.strip()) for each in outcomes)
             return answered >= (settings.quorum or len(outcomes))
 
         try:
             async with asyncio.timeout(settings.deadline) as deadline:
-                await fan_in(range(len(outcomes)), ask, enough)
+                await fan_in(range(len(outcomes)), ask)
         except TimeoutError:
             if not deadline.expired():
                 raise

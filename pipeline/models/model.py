@@ -8,13 +8,14 @@ from typing import Self, Unpack
 
 from msgspec.structs import replace
 
-from pipeline.errors import ConfigError, RequestError
-from pipeline.models.attempts import first_answer
+from pipeline.errors import ConfigError, PipelineError, RequestError
+from pipeline.models.attempts import Opener, first_answer
 from pipeline.models.call import Call, CallOptions
 from pipeline.models.ledger import Ledger
 from pipeline.request import Request
 from pipeline.result import Result
 from pipeline.runtime.stream import Stream
+from pipeline.stages.user_stage import stage_failure
 
 
 class Model(ABC):
@@ -22,6 +23,9 @@ class Model(ABC):
 
     name: str = "model"
     """What attempts, notices and a mixture's prompt call it."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(name={self.name!r})"
 
     @abstractmethod
     def answer(self, request: Request, call: Call) -> Stream:
@@ -39,7 +43,9 @@ class Model(ABC):
     async def generate(self, request: Request, **options: Unpack[CallOptions]) -> Result:
         """The whole answer, asked for without streaming."""
         options["whole"] = True
-        async with self.stream(request, **options) as stream:
+        stream = self.stream(request, **options)
+        del options  # It can hold a key, and error trackers print the local variables of a traceback.
+        async with stream:
             return await stream.result()
 
     async def __aenter__(self) -> Self:
@@ -50,21 +56,24 @@ class Model(ABC):
         pass
 
     def _deferred(self, request: Request, call: Call) -> Stream:
-        stream = Stream(partial(self._open_for_caller, request, call))
+        stream = Stream(Opener(partial(self._open, request), call))
         stream._amend(call._ledger.sign)
-        return stream
-
-    async def _open_for_caller(self, request: Request, call: Call) -> Stream:
-        stream = await self._open(request, call)
-        call._ledger.answered = True
-        call._ledger.fetched.clear()
         return stream
 
     async def _open(self, request: Request, call: Call) -> Stream:
         """An entered stream that has its first content. If this raises or is cancelled, nothing is left open."""
 
         def make(_: object) -> Stream:
-            return self.answer(request, replace(call, stages=(), _step="", _retry=None, _ledger=Ledger()))
+            try:
+                stream = self.answer(request, replace(call, stages=(), _step="", _retry=None, _ledger=Ledger()))
+            except PipelineError:
+                raise
+            except Exception as error:
+                raise stage_failure(error) from error
+            if not isinstance(stream, Stream):
+                problem = f"must be a plain method that returns a Stream, not {type(stream).__name__}"
+                raise ConfigError(f"{problem}; see Stream.from_events", f"{type(self).__name__}.answer")
+            return stream
 
         return await first_answer(self.name, make, call)
 
@@ -78,14 +87,21 @@ class BuiltIn(Model):
 
 class Combinator(BuiltIn):
     def __init__(self, children: Iterable[Model], name: str) -> None:
-        self._children = list(children)
+        self._children = self._listed(children)
         self.name = name
         self._entered: list[AsyncExitStack] = []
-        for child in self._children:
-            if not isinstance(child, Model):
-                raise ConfigError(f"takes models, not {type(child).__name__}", type(self).__name__)
         if not self._children:
             raise ConfigError("needs at least one model", type(self).__name__)
+
+    @classmethod
+    def _listed(cls, models: Iterable[Model]) -> list[Model]:
+        if not isinstance(models, Iterable):
+            raise ConfigError(f"takes a list of models, not one {type(models).__name__}", cls.__name__)
+        listed = list(models)
+        for model in listed:
+            if not isinstance(model, Model):
+                raise ConfigError(f"takes models, not {type(model).__name__}", cls.__name__)
+        return listed
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._children))})"

@@ -3,8 +3,9 @@
 import logging
 import os
 import time
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable
 from pathlib import Path
+from typing import Self
 
 from pipeline.models.secrets import REDACTED, Secrets
 
@@ -13,9 +14,12 @@ _log = logging.getLogger("pipeline")
 
 
 class Recording:
-    """A disk that fails costs the recording, never the stream."""
+    """Passes the reads on. A disk that fails costs the recording, never the stream."""
 
-    def __init__(self, folder: Path, protocol: str, is_json: bool, secrets: Secrets) -> None:
+    def __init__(
+        self, reads: AsyncIterable[bytes], folder: Path, protocol: str, is_json: bool, secrets: Secrets
+    ) -> None:
+        self._source = aiter(reads)
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self._path: Path | None = folder / f"{stamp}-{os.urandom(6).hex()}.{protocol}.{'json' if is_json else 'sse'}"
         self._secrets = [value.encode() for value in secrets.values]
@@ -23,14 +27,17 @@ class Recording:
         self._reads: list[bytes] = []
         self._size = 0
 
-    async def tee(self, reads: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        async for read in reads:
-            self._reads.append(read)
-            self._size += len(read)
-            if self._size >= _FLUSH_BYTES:
-                # A key can straddle two flushes, so that much is kept back.
-                self.flush(keep=max(map(len, self._secrets), default=0))
-            yield read
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        read = await anext(self._source)
+        self._reads.append(read)
+        self._size += len(read)
+        if self._size >= _FLUSH_BYTES:
+            # A key can straddle two flushes, so that much is kept back.
+            self.flush(keep=max(map(len, self._secrets), default=0))
+        return read
 
     def flush(self, keep: int = 0) -> None:
         data = b"".join([self._buffer, *self._reads])

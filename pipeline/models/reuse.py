@@ -18,11 +18,12 @@ async def trace_httpcore(event: str, info: object) -> None:
 
 
 def was_stale(error: BaseException, maybe_reused: bool) -> bool:
-    """`maybe_reused` decides where a user's transport does not say."""
+    """`maybe_reused` decides for a user's own aiohttp session, which does not say."""
     reused = _reused.get()
-    if not (maybe_reused if reused is None else reused):
-        return False
-    for each in filter(None, (error.__cause__, error)):
+    chain = list(filter(None, (error.__cause__, error)))
+    if reused is None:
+        reused = maybe_reused and any(type(each).__module__.startswith("aiohttp.") for each in chain)
+    for each in chain if reused else ():
         name = type(each).__name__
         if name == "ServerDisconnectedError":
             # aiohttp puts the part of the answer that did arrive in place of the message.

@@ -16,6 +16,7 @@ from pipeline.runtime.stream import Stream
 
 # These say nothing about the model's health, and one bad request must not take it from everybody.
 _FAULTS_OF_THE_REQUEST = (400, 413, 422)
+_FAULTS_OF_THE_KEY = (401, 402, 403, 429)
 
 
 class Router(Combinator):
@@ -49,9 +50,8 @@ class Router(Combinator):
         now = asyncio.get_running_loop().time()
         return sorted(order, key=lambda at: max(self._cool_until[at], now))
 
-    def _cool(self, at: int, error: StreamError) -> None:
-        cooldown = self._settings.cooldown
-        if cooldown and error.kind is not ErrorKind.STAGE and error.status not in _FAULTS_OF_THE_REQUEST:
+    def _cool(self, at: int, call: Call, error: StreamError) -> None:
+        if (cooldown := self._settings.cooldown) and not _is_callers_fault(error, call):
             self._cool_until[at] = asyncio.get_running_loop().time() + max(cooldown, min(error.retry_after or 0, 3600))
 
     async def _open(self, request: Request, call: Call) -> Stream:
@@ -63,9 +63,15 @@ class Router(Combinator):
             except (StreamError, RequestError) as error:
                 failures.append((child.name, error))
                 if isinstance(error, StreamError):
-                    self._cool(at, error)
+                    self._cool(at, call, error)
             else:
                 self._cool_until[at] = -math.inf
-                stream._on_error(partial(self._cool, at))
+                stream._on_error(partial(self._cool, at, call))
                 return stream
         raise all_failed("every model failed", failures)
+
+
+def _is_callers_fault(error: StreamError, call: Call) -> bool:
+    if error.kind is ErrorKind.STAGE:
+        return bool(call.stages)
+    return error.status in _FAULTS_OF_THE_REQUEST or (bool(call.api_key) and error.status in _FAULTS_OF_THE_KEY)

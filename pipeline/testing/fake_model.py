@@ -9,22 +9,24 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from msgspec.structs import replace
 
 from pipeline.errors import ConfigError, StreamError
-from pipeline.events import Completed, Event, Started, TextDelta
+from pipeline.events import Completed, Event, PartEnded, Started, TextDelta, start_of
 from pipeline.models.call import Call
 from pipeline.models.model import Model
+from pipeline.parts import Part
 from pipeline.request import Request
 from pipeline.result import Result
 from pipeline.runtime.stream import Stream
 
-Beat = str | float | Event | Result | Exception
+Beat = str | float | Part | Event | Result | Exception
 Turn = Beat | Sequence[Beat]
 
 
 class FakeModel(Model):
     """Each call gets the next turn, and the last turn repeats.
 
-    A turn is text (a word a delta), a `Result`, an exception to fail with, or a list of those, of events and of
-    seconds to wait. It may also be a function, async or not, that makes one from the request.
+    A turn is text (a word a delta), a part such as a `ToolCall`, a `Result`, an exception to fail with, or a list
+    of those, of events and of seconds to wait. It may also be a function, async or not, that makes one from the
+    request.
     """
 
     def __init__(
@@ -50,8 +52,9 @@ class FakeModel(Model):
         made = turn(request) if callable(turn) else turn
         ready = await made if inspect.isawaitable(made) else made
         beats = ready if isinstance(ready, Sequence) and not isinstance(ready, str) else [ready]
-        if not any(isinstance(beat, Started | Result) for beat in beats):
-            yield Started(model=self.name)
+        ending = next((beat for beat in beats if isinstance(beat, Result)), Result())
+        if not any(isinstance(beat, Started) for beat in beats):
+            yield Started(ending.id, ending.model or self.name, native=ending.native)
         for beat in beats:
             if isinstance(beat, Exception):
                 # Each failure is its own object, since a stream writes its partial result on it.
@@ -61,8 +64,13 @@ class FakeModel(Model):
                     yield TextDelta(0, word)
             elif isinstance(beat, int | float):
                 await asyncio.sleep(beat)
-            elif isinstance(beat, Result):
-                yield Completed(replace(beat, model=beat.model or self.name))
+            elif isinstance(beat, Part | Result):
+                for notice in beat.notices if isinstance(beat, Result) else []:
+                    yield notice
+                for part in beat.parts if isinstance(beat, Result) else [beat]:
+                    # Starting a part at an index in use ends the one that was there.
+                    yield start_of(0, part)
+                    yield PartEnded(0, part)
             else:
                 yield beat
-        yield Completed(Result())
+        yield Completed(replace(ending, parts=[], notices=[]))
