@@ -26,7 +26,8 @@ _BREAKING_NOTICES = frozenset(
         *("malformed_frame", "missing_blank_line", "repeated_start", "unopened_part", "snapshot_conflict"),
         *("changed_item_id", "changed_call_id", "duplicate_call_id", "changed_call_name", "repeated_call_name"),
         *("missing_call_index", "wrong_call_index", "damaged_call"),
-        *("object_arguments", "placeholder_arguments", "resent_arguments"),
+        *("object_arguments", "placeholder_arguments", "resent_arguments", "quoted_arguments"),
+        *("odd_field", "doubled_data_prefix"),
     ]
 )
 

@@ -29,6 +29,13 @@ class Piece(Struct, gc=False):
     logprobs: list[Object] | None = None
 
 
+class Pieces(Struct, gc=False):
+    """Several pieces in a row for one part, none with half a surrogate pair."""
+
+    key: int
+    texts: list[str]
+
+
 class Snapshot(Struct, gc=False):
     """The provider's own statement of all the text of these parts."""
 
@@ -66,4 +73,4 @@ class Held(Struct, gc=False):
     size: int
 
 
-Fragment = Started | Open | Piece | Snapshot | Close | Aside | Gap | Held | UsageUpdated | Notice
+Fragment = Started | Open | Piece | Pieces | Snapshot | Close | Aside | Gap | Held | UsageUpdated | Notice

@@ -21,6 +21,10 @@ class Schema(Struct, frozen=True):
     """
     claims: Callable[[Object], bool]
     """Whether an object could open a response of this protocol and of no other."""
+    decode_plain: Callable[[bytes], Any] | None = None
+    """A fast path that takes only a frame with text and nothing else. The policy gets a run of them as a list."""
+    opens_plain: Callable[[Any], bool] | None = None
+    """Whether such frames are likely to follow this payload."""
 
 
 def structs_by_tag(union: Any) -> dict[str, type]:

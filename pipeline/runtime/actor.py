@@ -43,11 +43,11 @@ class Receiver:
 class Actor(Receiver):
     """The mailbox and the task are made when a batch first has to wait."""
 
-    __slots__ = ("_direct", "_mailbox", "next", "stage", "task")
+    __slots__ = ("_direct", "_mailbox", "feed", "next", "task")
 
     def __init__(self, stage: Step, successor: "Actor | Outbox", capacity: int, direct: bool) -> None:
         super().__init__(capacity)
-        self.stage = stage
+        self.feed = stage.feed
         self.next = successor
         self.idle = self._direct = direct
         self.task: asyncio.Task[None] | None = None
@@ -70,7 +70,7 @@ class Actor(Receiver):
                 if self.next.full:
                     await self.next.room()
                 try:
-                    batch = self.stage.feed(batch)
+                    batch = self.feed(batch)
                 except Exception as error:
                     batch = [End(stage_failure(error))]
                 if type(batch) is not list:
@@ -111,7 +111,9 @@ class Outbox(Receiver):
     def put(self, batch: list[Any], supervisor: "Supervisor") -> None:
         if self.events is None:
             self.events, self._batches = batch, 1
-            wake(self.waiter)
+            waiter, self.waiter = self.waiter, None
+            if waiter is not None and not waiter.done():
+                waiter.set_result(None)
         else:
             self.events += batch
             self._batches += 1

@@ -85,11 +85,12 @@ class Stream:
     async def __anext__(self) -> Event:
         for event in self._pending:
             return event
-        batch = await self._next_batch()
-        if batch is None:
-            raise StopAsyncIteration
+        while (batch := self._take()) is None:
+            await self._waiter()
         self._pending = pending = iter(batch)
-        return next(pending)
+        for event in pending:
+            return event
+        raise StopAsyncIteration
 
     def batches(self) -> AsyncIterator[list[Event]]:
         """The same events, as many at a time as have arrived."""
@@ -98,7 +99,7 @@ class Stream:
     async def result(self) -> Result:
         """Skip the remaining events and give the result. Raises the stream's StreamError."""
         self._pending = _NOTHING
-        while await self._next_batch() is not None:
+        while await self._next_batch():
             pass
         return self.partial
 
@@ -121,25 +122,33 @@ class Stream:
             self._fail(self._supervisor.error, self._supervisor.finalizer.partial())
         return self._failure
 
-    async def _next_batch(self) -> list[Event] | None:
+    def _take(self) -> list[Event] | None:
+        """The events that have arrived: none at the end, and None if they must be waited for."""
         supervisor = self._supervisor
         if supervisor is None or not supervisor.running:
             raise self._failure or PipelineError("a stream must be entered first: use `async with`")
-        outbox = supervisor.outbox
-        while outbox.events is None:
-            if supervisor.ended:
-                self._after_end(supervisor)
+        if supervisor.outbox.events is None:
+            if not supervisor.ended:
                 return None
-            if outbox.waiter is not None:
-                raise PipelineError("a stream has one consumer, and another task is waiting on this one")
-            outbox.waiter = supervisor.loop.create_future()
-            try:
-                await outbox.waiter
-            finally:
-                outbox.waiter = None
+            self._after_end(supervisor)
+            return []
         batch: list[Any] = supervisor.take()
         if supervisor.ended and type(batch[-1]) is Completed:
             batch[-1] = Completed(self.partial)
+        return batch
+
+    def _waiter(self) -> Awaitable[None]:
+        supervisor = self._supervisor
+        assert supervisor is not None
+        outbox = supervisor.outbox
+        if outbox.waiter is not None and not outbox.waiter.done():
+            raise PipelineError("a stream has one consumer, and another task is waiting on this one")
+        outbox.waiter = waiter = supervisor.loop.create_future()
+        return waiter
+
+    async def _next_batch(self) -> list[Event]:
+        while (batch := self._take()) is None:
+            await self._waiter()
         return batch
 
     def _after_end(self, supervisor: Supervisor) -> None:
@@ -194,7 +203,7 @@ class Stream:
         held = list(self._pending)
         try:
             found = any(map(is_content, held))
-            while not found and (batch := await self._next_batch()) is not None:
+            while not found and (batch := await self._next_batch()):
                 if any(isinstance(event, UsageUpdated) for event in batch):
                     held = [event for event in held if not isinstance(event, UsageUpdated)]
                 held += batch
@@ -243,7 +252,8 @@ class _Batches:
             rest, stream._pending = list(stream._pending), _NOTHING
             if rest:
                 return rest
-        batch = await stream._next_batch()
-        if batch is None:
+        while (batch := stream._take()) is None:
+            await stream._waiter()
+        if not batch:
             raise StopAsyncIteration
         return batch

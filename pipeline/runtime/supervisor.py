@@ -20,11 +20,9 @@ _TURN_BYTES = 16 * 1024
 _READ_COST = 768
 
 
-class _Discard:
+def _discard(batch: Any) -> list[Any]:
     """Replaces a stage that the ending has passed."""
-
-    def feed(self, batch: Any) -> list[Any]:
-        return []
+    return []
 
 
 class Supervisor:
@@ -35,6 +33,7 @@ class Supervisor:
         "_config",
         "_drained",
         "_first",
+        "_read_ahead",
         "_reader",
         "_source",
         "_stages",
@@ -66,6 +65,7 @@ class Supervisor:
         """`stages` lead from the source to well-formed events. The last one tells if it has `started`."""
         self._source, self._stages, self._config = source, stages, config
         self._user_stages, self._timeouts = checked_stages(user_stages) if user_stages else (), config.timeouts
+        self._read_ahead = config.runtime.read_ahead_bytes
         self._budget: Budget | None = None
         self.outbox = Outbox(config.runtime.mailbox_size)
         self.finalizer = Finalizer()
@@ -117,13 +117,14 @@ class Supervisor:
         self._ahead += size
         self._turn += size + _READ_COST
         self.hand(self._first, batch)
-        return self._turn > _TURN_BYTES or self._first.full or self._ahead > self._config.runtime.read_ahead_bytes
+        return self._turn > _TURN_BYTES or self._first.full or self._ahead > self._read_ahead
 
     def hand(self, receiver: Any, batch: Any) -> None:
         """Give a batch to a receiver that has room. Idle actors whose output has room too run in place."""
         try:
             while receiver.idle and not receiver.next.full:
-                batch = receiver.stage.feed(batch)
+                feed = receiver.feed
+                batch = feed(batch)
                 if not batch:
                     return
                 receiver = receiver.next
@@ -140,7 +141,7 @@ class Supervisor:
         if self._budget:
             self._charge(self._ahead + sum(getattr(stage, "held", 0) for stage in self._stages))
         await asyncio.sleep(0)
-        over = self._ahead > self._config.runtime.read_ahead_bytes
+        over = self._ahead > self._read_ahead
         if self._stopping or not (over or self._first.full):
             return
         since = self.loop.time()
@@ -189,7 +190,7 @@ class Supervisor:
         for actor in self._actors():
             if actor is receiver:
                 break
-            actor.stage = _Discard()
+            actor.feed = _discard
         if receiver is self.outbox:
             batch.pop()
             self._conclude(end.error)

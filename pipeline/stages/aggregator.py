@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from itertools import repeat
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from pipeline.errors import ErrorKind, StreamError
 from pipeline.events import DELTA_OF_KIND, PartEnded, ProviderEvent, Started, TextDelta, UsageUpdated
 from pipeline.jsontext import dumps, loads_or, nested_deeper, well_formed
 from pipeline.parts import Part, Signature
-from pipeline.protocols.fragments import Aside, Close, Gap, Held, Open, Piece, Snapshot
+from pipeline.protocols.fragments import Aside, Close, Gap, Held, Open, Piece, Pieces, Snapshot
 from pipeline.protocols.ids import new_id
 from pipeline.result import CUT_OFF, Notice, Usage
 from pipeline.stages.draft import Draft
@@ -96,6 +97,8 @@ class Aggregator:
 
     def _apply(self, fragment: Any) -> None:
         match fragment:
+            case Pieces():
+                self._write_run(fragment)
             case Open():
                 self._open(self._keep(fragment))
             case Close():
@@ -119,6 +122,16 @@ class Aggregator:
                 self._end(fragment)
             case _:
                 self._out.append(fragment)
+
+    def _write_run(self, run: Pieces) -> None:
+        draft, data = self._drafts[run.key], "".join(run.texts).encode()
+        if draft.delta is None or self.held + len(data) > self._limit:
+            for text in run.texts:
+                self._write(draft, text)
+            return
+        self.held += len(data)
+        draft.buffer += data
+        self._out += map(draft.delta, repeat(draft.index), run.texts)
 
     def _over_limit(self) -> StreamError:
         return StreamError(ErrorKind.LIMIT, f"the answer is larger than limits.stream_bytes ({self._limit})")

@@ -59,13 +59,14 @@ class Finalizer:
         out: list[Any] = []
         for event in events:
             kind = type(event)
-            if kind in KIND_OF_DELTA:
-                self._texts[event.index] += event.text.encode()
-                if kind is TextDelta and event.logprobs:
+            if kind is TextDelta:
+                if event.logprobs:
                     self._logprobs.setdefault(event.index, []).extend(event.logprobs)
-                out.append(event)
-            else:
+            elif kind not in KIND_OF_DELTA:
                 self._fold(event, out)
+                continue
+            self._texts[event.index] += event.text.encode()
+            out.append(event)
         return out
 
     def _fold(self, event: Any, out: list[Any]) -> None:

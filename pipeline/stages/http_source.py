@@ -53,20 +53,23 @@ class ResponseSource(Source):
 
 
 def _reads(response: Any) -> AsyncIterator[bytes]:
-    """The body. Under httpx-aiohttp it is taken straight from aiohttp's buffer, where that has plain bytes.
+    """The body. Plain bytes are taken from as near the socket as they can be, past httpx's generators.
 
-    That saves five generators a read (see docs/performance.md), and the bytes that the transport would drop
-    when a connection is cut.
+    Under httpx-aiohttp that also saves the bytes that the transport would drop when a connection is cut.
     """
-    stream = getattr(getattr(response, "stream", None), "_stream", None)
-    content = getattr(getattr(stream, "_aiohttp_response", None), "content", None)
-    if not hasattr(content, "_buffer") or response.is_stream_consumed or response.is_closed:
+    stream = getattr(response, "stream", None)
+    if not isinstance(stream, AsyncIterable) or response.is_stream_consumed or response.is_closed:
         reads: AsyncIterator[bytes] = response.aiter_bytes()
         return reads
+    if type(stream).__name__ == "BoundAsyncStream":
+        # It only times the response, which it still does on closing.
+        stream = getattr(stream, "_stream", stream)
+    content = getattr(getattr(stream, "_aiohttp_response", None), "content", None)
+    buffered = hasattr(content, "_buffer")
     if response.headers.get("content-encoding", "identity").lower() != "identity":
-        return _decoded_reads(response, content)
+        return _decoded_reads(response, content) if buffered else response.aiter_bytes()
     response.is_stream_consumed = True
-    return _buffered_reads(content)
+    return _buffered_reads(content) if buffered else aiter(stream)
 
 
 def _stranded(content: Any) -> bytes:

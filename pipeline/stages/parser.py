@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -49,7 +49,7 @@ class Bundle(Struct):
 
 
 class Parser:
-    __slots__ = ("_decode", "_depth", "_known", "_protocol", "_recognised")
+    __slots__ = ("_decode", "_depth", "_known", "_plain", "_protocol", "_recognised")
 
     def __init__(self, protocol: Protocol | None, known: Sequence[Protocol], json_depth: int) -> None:
         self._protocol = protocol
@@ -57,10 +57,27 @@ class Parser:
         self._depth = json_depth
         self._recognised = False
         self._decode = protocol.schema.decode if protocol else _undecided
+        self._plain: Callable[[bytes], Any] | None = None
 
     def feed(self, frames: list[Any]) -> list[Any]:
+        plain = self._plain
+        if plain is None or type(frames[-1]) is End:
+            return self._parse(frames, [])
+        # A run of text skips most of the later stages' work too: docs/performance.md has the gain.
+        run = []
+        try:
+            for name, data in frames:
+                if name or (len(data) > 2 * self._depth and nested_deeper(data, self._depth)):
+                    break
+                run.append(plain(data))
+            else:
+                return [run]
+        except (ValueError, RecursionError):
+            pass
+        return self._parse(frames[len(run) :], [run] if run else [])
+
+    def _parse(self, frames: list[Any], payloads: list[Any]) -> list[Any]:
         end = frames.pop() if type(frames[-1]) is End else None
-        payloads: list[Any] = []
         depth = self._depth
         try:
             for name, data in frames:
@@ -85,6 +102,8 @@ class Parser:
                         ErrorKind.TRUNCATED, "the stream ended in the middle of a frame"
                     )
             payloads.append(end)
+        elif self._protocol and (opens_plain := self._protocol.schema.opens_plain):
+            self._plain = self._protocol.schema.decode_plain if opens_plain(payloads[-1]) else None
         return payloads
 
     def _special(self, name: bytes, data: bytes) -> Any:

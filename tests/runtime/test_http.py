@@ -221,14 +221,20 @@ async def test_a_body_that_never_ends_is_waited_on_no_longer_than_the_drain(drai
 
 
 @pytest.mark.parametrize("fault", [None, "close", "truncate", "stall", "bad_frame", "error"])
-async def test_reading_from_aiohttps_buffer_gives_what_httpx_gives(fault):
+async def test_reading_past_httpxs_generators_gives_what_they_give(fault):
     outcomes = []
-    for client in (HttpxAiohttpClient, httpx.AsyncClient):
+    for client, plain in ((HttpxAiohttpClient, False), (httpx.AsyncClient, False), (httpx.AsyncClient, True)):
         async with serving(client, Reply(FRAMES, fault=fault)) as (_, post):
             response = await post()
-            events, error = await outcome(response, config=configured(idle=0.5 if fault == "stall" else 20))
+            source, config = (
+                response.aiter_bytes() if plain else response,
+                configured(idle=0.5 if fault == "stall" else 20),
+            )
+            async with pipeline.decode(source, "chat", config=config) as stream:
+                events, error = await read_all(stream)
+            await response.aclose()
         # The fast path goes round httpx's own count.
-        assert (response.num_bytes_downloaded == 0) == (client is HttpxAiohttpClient)
+        assert (response.num_bytes_downloaded > 0) == plain
         outcomes.append((events, error and (error.kind, error.retryable, error.partial)))
-    assert outcomes[0] == outcomes[1]
+    assert outcomes[0] == outcomes[1] == outcomes[2]
     assert text_of(outcomes[0][0]).startswith("".join(WORDS[:20]))

@@ -58,6 +58,15 @@ async def test_gemini_without_alt_sse_gets_one_json_array():
     assert [chunk["candidates"][0]["content"]["parts"][0]["text"] for chunk in response.json()] == ["One", " two", ""]
 
 
+async def test_a_namespaced_tool_goes_up_bare_and_its_call_comes_back_in_its_namespace():
+    tools = [{"type": "namespace", "name": "sea", "description": "", "tools": [{"type": "function", "name": "tide"}]}]
+    answer = pipeline.Result([pipeline.ToolCall("c1", "tide")], pipeline.FinishReason.TOOL_CALLS)
+    async with ScriptedUpstream(answer) as upstream, gateway(endpoint(upstream)) as client:
+        (call,) = (await client.post(**ask("responses", stream=False, tools=tools))).json()["output"]
+    assert upstream.requests[0].json["tools"][0]["function"]["name"] == "tide"
+    assert (call["namespace"], call["name"]) == ("sea", "tide")
+
+
 async def test_chat_usage_goes_only_to_a_client_that_asked():
     async with ScriptedUpstream("a b") as upstream, gateway(endpoint(upstream)) as client:
         plain = await client.post(**ask())

@@ -228,9 +228,16 @@ async def test_behind_nginx_tokens_are_unbuffered_and_stopping_a_replica_loses_n
 @pytest.mark.parametrize("upstream_protocol", ["chat", "anthropic"])
 @pytest.mark.parametrize("format", ["open-responses", "openai-chat", "anthropic", "google-genai"])
 async def test_llm_comply_finds_no_fault_in_any_format(tmp_path, format, upstream_protocol):
+    # It skips its reasoning tests unless the name looks like that of a model that reasons.
+    name = "gpt-5-claude-opus"
+
     def script(received):
         request = pipeline.parse_request(received.body, received.protocol)
         answered = any(isinstance(part, pipeline.ToolResult) for part in request.messages[-1].parts)
+        thinks = request.reasoning_effort or request.reasoning_budget or request.reasoning_summary
+        if thinks:
+            parts = [pipeline.Reasoning("Weighing it."), pipeline.Text("Aye.")]
+            return pipeline.Result(parts, pipeline.FinishReason.STOP, pipeline.Usage(5, 3, 8, reasoning_tokens=2))
         if request.tools and not answered:
             call = pipeline.ToolCall("call_1", request.tools[0].name, '{"location":"Oban"}')
             return pipeline.Result([call], pipeline.FinishReason.TOOL_CALLS, pipeline.Usage(5, 3, 8))
@@ -238,11 +245,13 @@ async def test_llm_comply_finds_no_fault_in_any_format(tmp_path, format, upstrea
 
     async with (
         ScriptedUpstream(script) as upstream,
-        serve_command(tmp_path, endpoint_toml(upstream.base_url(upstream_protocol), upstream_protocol)) as process,
+        serve_command(
+            tmp_path, endpoint_toml(upstream.base_url(upstream_protocol), upstream_protocol, name)
+        ) as process,
     ):
         base = process.url if format == "google-genai" else f"{process.url}/v1"
-        flags = ["--format", format, "-u", base, "-k", "any", "-m", "m", "--json"]
+        flags = ["--format", format, "-u", base, "-k", "any", "-m", name, "--json"]
         run = await asyncio.create_subprocess_exec(COMPLY, *flags, stdout=subprocess.PIPE)
         report = json.loads((await run.communicate())[0])
-    assert [test for test in report["results"] if test["status"] == "failed"] == []
+    assert [test for test in report["results"] if test["status"] != "passed"] == []
     assert report["summary"]["passed"] >= 8

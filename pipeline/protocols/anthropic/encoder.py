@@ -36,6 +36,8 @@ _DELTA_FIELDS = {"thinking": (b"thinking_delta", b"thinking"), "text": (b"text_d
 _INPUT_FIELDS = (b"input_json_delta", b"partial_json")
 _SUBSTANCE = ("text", "citations", "thinking", "signature", "data", "id")
 _IN_MESSAGE_DELTA = ("stop_sequence", "stop_details", "container")
+# The API's schema requires these even when they are null.
+_USAGE_DETAILS = ("cache_creation", "inference_geo", "output_tokens_details", "server_tool_use", "service_tier")
 _BESIDE_MESSAGE_DELTA = ("context_management", "input_transformations")
 
 
@@ -69,9 +71,9 @@ class AnthropicEncoder(Encoder):
             "model": self.model_name(model),
             "content": [],
             "stop_reason": None,
-            "stop_sequence": None,
+            **dict.fromkeys(_IN_MESSAGE_DELTA),
             **self.own_fields(native),
-            "usage": self._usage(usage, native),
+            "usage": dict.fromkeys(_USAGE_DETAILS) | self._usage(usage, native),
         }
 
     def _usage(self, usage: Usage, native: Native | None) -> Object:
@@ -121,7 +123,7 @@ class AnthropicEncoder(Encoder):
         elif block.get("type") == "thinking":
             block["signature"] = ""
         elif block.get("type") == "text":
-            block.pop("citations", None)
+            block["citations"] = None
         self._begin(block)
         self._open, self._locked = index, isinstance(part, ToolCall | ProviderItem)
         if whole_input:
@@ -191,7 +193,7 @@ class AnthropicEncoder(Encoder):
         elif isinstance(part, ToolCall) and part.custom and part.runnable:
             self._write_piece('"}')
         elif not isinstance(part, ProviderItem):
-            for citation in block.get("citations", [])[self._cited.get(index, 0) :]:
+            for citation in (block.get("citations") or [])[self._cited.get(index, 0) :]:
                 self._pass_on(index, {"type": "citations_delta", "citation": citation})
         if index == self._open:
             self._stop(bool(block.get("incomplete")))
@@ -214,10 +216,16 @@ class AnthropicEncoder(Encoder):
             return part.data
         extras = self.own_fields(part.native) | self.own_quotes(part.native)
         if isinstance(part, ToolCall):
-            call_id = escape_id(part.id)
-            return {"type": "tool_use", "id": call_id, "name": part.name, "input": object_input(part), **extras}
+            extras = extras if self.own(part.native) else {"caller": {"type": "direct"}}
+            return {
+                "type": "tool_use",
+                "id": escape_id(part.id),
+                "name": part.name,
+                "input": object_input(part),
+                **extras,
+            }
         if not isinstance(part, Reasoning):
-            return {"type": "text", "text": part.text, **extras}
+            return {"type": "text", "text": part.text, "citations": None, **extras}
         signature = self.unmarked(part.signature)
         if signature and signature.details.get("redacted"):
             return {"type": "redacted_thinking", "data": signature.value, **extras}
@@ -232,7 +240,7 @@ class AnthropicEncoder(Encoder):
     def on_completed(self, result: Result) -> None:
         self._stop()
         fields = self.own_fields(result.native)
-        delta = {"stop_reason": self._stop_reason(result, self._has_calls), "stop_sequence": None}
+        delta = {"stop_reason": self._stop_reason(result, self._has_calls)} | dict.fromkeys(_IN_MESSAGE_DELTA)
         event = {
             "type": "message_delta",
             "delta": delta | {key: fields[key] for key in _IN_MESSAGE_DELTA if key in fields},

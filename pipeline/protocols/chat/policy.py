@@ -14,7 +14,7 @@ from pipeline.protocols.chat.prose import Prose
 from pipeline.protocols.chat.think_tags import ThinkSplitter
 from pipeline.protocols.chat.wire import CHUNK_FIELDS, TABLE, CallDelta, Choice, Chunk, Delta
 from pipeline.protocols.failures import provider_error
-from pipeline.protocols.fragments import Aside, Piece, Snapshot
+from pipeline.protocols.fragments import Aside, Piece, Pieces, Snapshot
 from pipeline.protocols.openai_usage import other_fields, read_usage
 from pipeline.protocols.policy import Policy, Terminal
 from pipeline.result import FinishReason
@@ -65,7 +65,19 @@ class ChatPolicy(Policy):
         if ending and ending.finish_reason:
             self.finish(ending.finish_reason)
 
-    handlers = {Chunk: _chunk}  # noqa: RUF012
+    def _plain_run(self, chunks: list[Any]) -> None:
+        key = self._prose.text_key
+        if not (key and self._plain):
+            for at, chunk in enumerate(chunks):
+                self.frame += at > 0
+                self._delta(Delta(chunk.choices[0].delta.content), None)
+        elif len(chunks) == 1:
+            self.out.append(Piece(key, chunks[0].choices[0].delta.content))
+        else:
+            self.frame += len(chunks) - 1
+            self.out.append(Pieces(key, [chunk.choices[0].delta.content for chunk in chunks]))
+
+    handlers = {Chunk: _chunk, list: _plain_run}  # noqa: RUF012
 
     def _begin(self, chunk: Chunk) -> None:
         # Azure opens with a chunk that has no id, no model and no choices.

@@ -1,9 +1,9 @@
 """Chat payloads. A field is typed only as far as decoding depends on it, since servers differ in the rest."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pipeline.jsontext import Object
 from pipeline.protocols import lenient
@@ -82,6 +82,24 @@ class Chunk(Struct, gc=False):
     moderation: Any = None
 
 
+def _only(struct: type[Struct], ignored: tuple[str, ...] = (), **kept: Any) -> type[Struct]:
+    """A struct that refuses a value in any field of `struct` but the kept ones. These are (type, default) or a type."""
+    fields = [(name, *each) if isinstance(each, tuple) else (name, each) for name, each in kept.items()]
+    fields += [(name, None, None) for name in struct.__struct_fields__ if name not in (*kept, *ignored)]
+    return msgspec.defstruct(f"Plain{struct.__name__}", fields, gc=False, kw_only=True)
+
+
+# Made from the full structs, so that a field added to those cannot be overlooked here.
+_PlainDelta = _only(Delta, content=Annotated[str, Meta(min_length=1)])
+_PlainChoice: Any = _only(Choice, delta=_PlainDelta, index=(Literal[0], 0))
+_ENVELOPE = ("id", "created", "model", "service_tier", "system_fingerprint")
+_PlainChunk = _only(Chunk, _ENVELOPE, choices=tuple[_PlainChoice])
+
+
+def _has_content(payload: Any) -> bool:
+    return type(payload) is Chunk and any(choice.delta and choice.delta.content for choice in payload.choices)
+
+
 def _claims(value: Object) -> bool:
     return "choices" in value or str(value.get("object")).startswith("chat.completion")
 
@@ -92,4 +110,6 @@ def _convert(value: Object, event_name: str) -> Any:
     return lenient.convert({**value, "choices": value.get("choices") or []}, Chunk)
 
 
-SCHEMA = Schema(msgspec.json.Decoder(Chunk).decode, _convert, _claims)
+SCHEMA = Schema(
+    msgspec.json.Decoder(Chunk).decode, _convert, _claims, msgspec.json.Decoder(_PlainChunk).decode, _has_content
+)

@@ -13,7 +13,7 @@ from pipeline.protocols.failures import status_of
 from pipeline.protocols.ids import new_id
 from pipeline.protocols.openai_errors import error_object
 from pipeline.protocols.responses import wire
-from pipeline.protocols.responses.response_object import INCOMPLETE_REASONS, settings_of, usage_object
+from pipeline.protocols.responses.response_object import INCOMPLETE_REASONS, namespace_of, settings_of, usage_object
 from pipeline.protocols.responses.wire import Channel
 from pipeline.result import Result, Usage
 
@@ -218,6 +218,8 @@ class ResponsesEncoder(Encoder):
         if not item.open_parts:
             item.written = self._item_object(item, done=True)
             self._emit("response.output_item.done", {"output_index": item.place, "item": item.written})
+        # The item still lists it, and a cycle would be left to the garbage collector.
+        out.item = None
 
     def on_late_signature(self, index: int, part: Part) -> None:
         self._carry(part)
@@ -258,6 +260,8 @@ class ResponsesEncoder(Encoder):
         status = "in_progress" if not done else "incomplete" if cut else "completed"
         if isinstance(last, ToolCall):
             field = "input" if last.custom else "arguments"
+            if not self.own(last.native) and (namespace := namespace_of(self.options.request, last.name)):
+                written["namespace"] = namespace
             return written | {"status": status, "call_id": last.id, "name": last.name, field: last.arguments}
         is_message = item.type == "message"
         written |= {"status": status, "role": "assistant", "content": []} if is_message else {"summary": []}

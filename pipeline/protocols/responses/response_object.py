@@ -44,6 +44,18 @@ def settings_of(request: Object | None) -> Object:
     return _DEFAULT_SETTINGS | asked | {"store": False, "background": False}
 
 
+def namespace_of(request: Object | None, name: str) -> str | None:
+    """Where the client declared a tool that went upstream under its bare name."""
+    for tool in _objects((request or {}).get("tools")):
+        if tool.get("type") == "namespace" and any(inner.get("name") == name for inner in _objects(tool.get("tools"))):
+            return str(tool.get("name"))
+    return None
+
+
+def _objects(value: object) -> list[Object]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def usage_object(usage: Usage, extras: Object) -> Object:
     given, made = usage.input_tokens or 0, usage.output_tokens or 0
     details = {
