@@ -1,10 +1,13 @@
 """The default HTTP client: httpx on aiohttp. It is slow to import, so it is loaded when a model is opened."""
 
+import asyncio
+from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import aiohttp
 import httpx
+from aiohttp.client_proto import ResponseHandler
 from httpx_aiohttp import AiohttpTransport, HttpxAiohttpClient
 
 from pipeline.errors import ConfigError
@@ -62,12 +65,27 @@ def _with_session(transport: httpx.AsyncBaseTransport) -> httpx.AsyncBaseTranspo
     return transport
 
 
+class _ParsesAllItReads(ResponseHandler):
+    """Under backpressure aiohttp stops its parser inside a read, and drops the rest if the connection closes.
+
+    Over TLS a close arrives even while reading is paused. So this pauses only the socket: aiohttp inflates
+    nothing here, and what is held stays within one read.
+    """
+
+    def pause_reading(self) -> None:
+        self._reading_paused = True
+        if self.transport is not None and not self.transport.is_closing():
+            self.transport.pause_reading()
+
+
 def _session() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS)
+    connector._factory = partial[ResponseHandler](_ParsesAllItReads, loop=asyncio.get_running_loop())
     tracing = aiohttp.TraceConfig()
     tracing.on_connection_reuseconn.append(_reused)
     tracing.on_connection_create_start.append(_created)
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS),
+        connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
         read_bufsize=_READ_BUFFER_BYTES,
         trace_configs=[tracing],

@@ -1,7 +1,7 @@
 """One HTTP request to an endpoint, as the reader's source. The stream's timeouts so cover its wait for headers."""
 
 import math
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,10 @@ class Exchange(ResponseSource):
         is_json = "json" in response.headers.get("content-type", "").lower()
         self._recording = Recording(reads, endpoint._record_to, endpoint.protocol, is_json, self._secrets)
         return self._recording
+
+    def tap(self, offer: Callable[[bytes], bool]) -> None:
+        if self._recording is None:
+            super().tap(offer)
 
     async def _send(self, outgoing: Outgoing, resend: bool) -> Any:
         note_connection(reused=None)

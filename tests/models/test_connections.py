@@ -1,7 +1,7 @@
 import asyncio
 import gzip
 import socket
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, nullcontext, suppress
 
 import httpx
 import httpx2
@@ -207,21 +207,38 @@ async def test_a_refused_connection_is_a_network_error(client):
     assert (error.kind, error.retryable, len(error.attempts)) == ("network", True, 1)
 
 
-@pytest.mark.parametrize("count", [300, 1500, 6000])
-async def test_events_received_before_a_cut_reach_a_slow_consumer(client, count):
-    words = [f"{number} " for number in range(count)]
-    events = []
+async def read_slowly(count, ending=b"", tls=None, client=None):
+    """The server sends that many words and closes. All must reach the consumer; gives the stream's error."""
+    words, events = [f"{number} " for number in range(count)], []
+    body = CHUNKED + b"".join(chunk(delta(word)) for word in words) + ending
+    config = Config(runtime=pipeline.Runtime(read_ahead_bytes=1024))
     async with (
-        serving(sending(CHUNKED + b"".join(chunk(delta(word)) for word in words))) as port,
-        at(port, client=client, config=Config(runtime=pipeline.Runtime(read_ahead_bytes=1024))).stream(ASK) as stream,
+        serving(sending(body), tls) as port,
+        at(port, "https" if tls else "http", client=client, config=config).stream(ASK) as stream,
     ):
         await asyncio.sleep(0.05)
-        with pytest.raises(StreamError) as caught:
+        with suppress(StreamError):
             async for batch in stream.batches():
                 events += batch
                 await asyncio.sleep(0.002)
-    assert caught.value.kind == "network"
-    assert text_of(events) == caught.value.partial.text == "".join(words)
+    assert len(text_of(events).split()) == count
+    assert text_of(events) == stream.partial.text == "".join(words)
+    return stream.error
+
+
+@pytest.mark.parametrize("count", [300, 1500, 6000])
+async def test_events_received_before_a_cut_reach_a_slow_consumer(client, count):
+    assert (await read_slowly(count, client=client)).kind == "network"
+
+
+@pytest.mark.parametrize("count", [300, 1500, 6000])
+async def test_over_tls_a_slow_consumer_loses_nothing_to_a_cut_or_to_a_close_after_the_end(
+    tmp_path, monkeypatch, count
+):
+    tls = self_signed(tmp_path / "server.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "server.pem"))
+    assert await read_slowly(count, chunk(delta("", "stop")) + chunk(b""), tls) is None
+    assert (await read_slowly(count, tls=tls)).kind == "network"
 
 
 async def test_a_stalled_consumer_stops_the_upstream_and_its_budget_returns():
