@@ -80,7 +80,8 @@ class _ParsesAllItReads(ResponseHandler):
 
 def _session() -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS)
-    connector._factory = partial[ResponseHandler](_ParsesAllItReads, loop=asyncio.get_running_loop())
+    handler: type[ResponseHandler] = _ParsesAllItReads
+    connector._factory = partial(handler, loop=asyncio.get_running_loop())
     tracing = aiohttp.TraceConfig()
     tracing.on_connection_reuseconn.append(_reused)
     tracing.on_connection_create_start.append(_created)
