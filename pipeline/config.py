@@ -82,7 +82,7 @@ class Timeouts(Section, frozen=True, kw_only=True):
 
 class Runtime(Section, frozen=True, kw_only=True):
     direct_handoff: bool = True
-    mailbox_size: Count = 32
+    mailbox_size: Count = 80
     read_bytes: Annotated[int, Meta(ge=1, le=64 * KIB)] = 16 * KIB
     read_ahead_bytes: Count = 256 * KIB
 
@@ -116,6 +116,9 @@ class EndpointSettings(Section, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         # The URL and the headers can hold credentials.
         return f"EndpointSettings(protocol={self.protocol!r}, model={self.model!r})"
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        return [("protocol", self.protocol), ("model", self.model)]
 
 
 class RetrySettings(Section, frozen=True, kw_only=True):

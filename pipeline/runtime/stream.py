@@ -1,5 +1,6 @@
 """The consumer's end of a pipeline."""
 
+import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -25,12 +26,13 @@ class Stream:
     It has one consumer. Cancelling a wait for the next event loses nothing.
     """
 
-    __slots__ = ("_amendments", "_failure", "_notices", "_opener", "_pending", "_result", "_supervisor")
+    __slots__ = ("_amendments", "_failure", "_notices", "_opener", "_opening", "_pending", "_result", "_supervisor")
 
     def __init__(self, origin: "Supervisor | Callable[[], Awaitable[Stream]]") -> None:
         """Not public. A stream has its own pipeline, or takes over the one of the stream that an opener gives."""
         self._supervisor = origin if isinstance(origin, Supervisor) else None
         self._opener = None if isinstance(origin, Supervisor) else origin
+        self._opening: tuple[asyncio.Timeout, asyncio.Event] | None = None
         self._pending = _NOTHING
         self._amendments: tuple[Callable[[Result], Result], ...] = ()
         self._notices: list[Notice] | None = None
@@ -57,7 +59,7 @@ class Stream:
         if opener := self._opener:
             self._opener = None
             try:
-                child = await opener()
+                child = await self._open(opener)
             except StreamError as error:
                 self._fail(error, error.partial)
                 raise
@@ -70,12 +72,31 @@ class Stream:
             self._supervisor.start()
         return self
 
+    async def _open(self, opener: "Callable[[], Awaitable[Stream]]") -> "Stream":
+        scope, left = self._opening = asyncio.timeout(None), asyncio.Event()
+        try:
+            async with scope:
+                return await opener()
+        except TimeoutError:
+            if scope.expired():
+                raise _closed_early(Result()) from None
+            raise
+        finally:
+            self._opening = None
+            left.set()
+
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
     async def aclose(self) -> None:
         """Close the source. `partial` stays valid."""
         self._opener = None
+        if self._opening:
+            # Another task is waiting for the first content.
+            scope, left = self._opening
+            if not scope.expired():
+                scope.reschedule(0)
+            await left.wait()
         if self._supervisor:
             await self._supervisor.aclose()
 
@@ -155,8 +176,7 @@ class Stream:
         if error := self.error:
             raise error
         if supervisor.finalizer.result is None:
-            message = "the stream was closed before its end"
-            raise StreamError(ErrorKind.TRUNCATED, message, retryable=False, partial=self.partial)
+            raise _closed_early(self.partial)
 
     def _amended(self, result: Result) -> Result:
         for amend in self._amendments:
@@ -235,6 +255,10 @@ class Stream:
             self._failure, self._pending = error, _NOTHING
             if self._supervisor:
                 self._supervisor.outbox.take()
+
+
+def _closed_early(partial: Result) -> StreamError:
+    return StreamError(ErrorKind.TRUNCATED, "the stream was closed before its end", retryable=False, partial=partial)
 
 
 class _Batches:

@@ -17,7 +17,7 @@ from pipeline.stages.user_stage import Stage, UserStage, checked_stages
 
 # The reader yields to the event loop after this much work, counting a fixed cost for each read.
 _TURN_BYTES = 16 * 1024
-_READ_COST = 768
+_READ_COST = 256
 
 
 def _discard(batch: Any) -> list[Any]:
@@ -28,6 +28,7 @@ def _discard(batch: Any) -> list[Any]:
 class Supervisor:
     __slots__ = (
         "_ahead",
+        "_all_in_place",
         "_budget",
         "_charged",
         "_config",
@@ -100,6 +101,8 @@ class Supervisor:
             return
         self.running = True
         self._first = self._wire()
+        # A user's stage must get its task from the reader's, which has the caller's context variables.
+        self._all_in_place = self._first.idle and not self._user_stages
         loop = self.loop = asyncio.get_running_loop()
         self._reader = Reader(self._source, self._config.runtime.read_bytes, loop.time)
         self._started_at = loop.time()
@@ -118,6 +121,15 @@ class Supervisor:
         self._turn += size + _READ_COST
         self.hand(self._first, batch)
         return self._turn > _TURN_BYTES or self._first.full or self._ahead > self._read_ahead
+
+    def offer(self, read: bytes) -> bool:
+        # Now and then the reader must take one itself, to yield and to charge the budget.
+        if self.outbox.events is not None or self.queued or self._turn > _TURN_BYTES or not self._all_in_place:
+            return False
+        self._turn += len(read)
+        self._ahead += len(read)
+        self.hand(self._first, read)
+        return True
 
     def hand(self, receiver: Any, batch: Any) -> None:
         """Give a batch to a receiver that has room. Idle actors whose output has room too run in place."""

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from itertools import repeat
 from typing import Any
 
 from pipeline.errors import ErrorKind, StreamError
@@ -9,6 +10,8 @@ from pipeline.jsontext import UNTIL_BRACKET
 from pipeline.stages.messages import BARE, WHOLE, End, Frame
 
 _HEAD_BYTES = 160
+_BURST_BYTES = 1024
+_NEXT_DATA = b"\n\ndata: "
 _CR, _LF = b"\r\n"
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _BETWEEN_VALUES = re.compile(rb"[\s,]*+")
@@ -95,6 +98,16 @@ class _EventStream:
         return self._data is None and not (self._line or self._name or self._after_cr)
 
     def split(self, read: bytes, frames: list[Frame]) -> None:
+        # A burst of unnamed one-line events is cut in one call, at under half the cost of going by line.
+        if _BURST_BYTES < len(read) <= self._limit and read.find(_NEXT_DATA, 0, _BURST_BYTES) >= 0 and _CR not in read:
+            first, *whole, last = read.split(_NEXT_DATA)
+            if all(whole) and _LF not in b"".join(whole):
+                self._split_lines(first + b"\n\n", frames)
+                frames += zip(repeat(b""), whole)
+                read = b"data: " + last
+        self._split_lines(read, frames)
+
+    def _split_lines(self, read: bytes, frames: list[Frame]) -> None:
         lines = read.splitlines()
         if self._line or self._after_cr or read[-1:] != b"\n":
             self._join_edges(read, lines)

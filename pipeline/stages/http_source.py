@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import Any
 
 from pipeline.errors import StreamError
 from pipeline.protocols.failures import http_error
+from pipeline.stages import aiohttp_body
 from pipeline.stages.reader import Source
 
 _ERROR_BODY_BYTES = 64 * 1024
@@ -25,12 +26,32 @@ class ResponseSource(Source):
     def __init__(self, response: Any = None) -> None:
         super().__init__(None)
         self.response = response
+        self._buffer: Any = None
 
     async def open(self) -> AsyncIterable[Any]:
-        self._iterator = reads = _reads(self.response)
+        self._iterator = reads = self._body(self.response)
         if not 200 <= self.response.status_code < 300:
             raise await self._failure(reads)
         return reads
+
+    def _body(self, response: Any) -> AsyncIterator[bytes]:
+        """Plain bytes are taken from as near the socket as they can be, past httpx's generators."""
+        stream = getattr(response, "stream", None)
+        if not isinstance(stream, AsyncIterable) or response.is_stream_consumed or response.is_closed:
+            reads: AsyncIterator[bytes] = response.aiter_bytes()
+            return reads
+        if type(stream).__name__ == "BoundAsyncStream":
+            # It only times the response, which it still does on closing.
+            stream = getattr(stream, "_stream", stream)
+        buffer = aiohttp_body.buffer_of(stream)
+        if response.headers.get("content-encoding", "identity").lower() != "identity":
+            return response.aiter_bytes() if buffer is None else _decoded_reads(response, buffer)
+        response.is_stream_consumed, self._buffer = True, buffer
+        return aiter(stream) if buffer is None else aiohttp_body.buffered_reads(buffer)
+
+    def tap(self, offer: Callable[[bytes], bool]) -> None:
+        if self._buffer is not None and not self._buffer.is_eof():
+            aiohttp_body.tap(self._buffer, offer)
 
     async def _failure(self, reads: AsyncIterator[bytes]) -> StreamError:
         body = bytearray()
@@ -44,46 +65,13 @@ class ResponseSource(Source):
         return http_error(self.response.status_code, self.response.headers, bytes(body[:_ERROR_BODY_BYTES]))
 
     async def close(self) -> None:
-        response, self.response = self.response, None
+        aiohttp_body.untap(self._buffer)
+        response, self.response, self._buffer = self.response, None, None
         try:
             await super().close()
         finally:
             if response is not None:
                 await response.aclose()
-
-
-def _reads(response: Any) -> AsyncIterator[bytes]:
-    """The body. Plain bytes are taken from as near the socket as they can be, past httpx's generators.
-
-    Under httpx-aiohttp that also saves the bytes that the transport would drop when a connection is cut.
-    """
-    stream = getattr(response, "stream", None)
-    if not isinstance(stream, AsyncIterable) or response.is_stream_consumed or response.is_closed:
-        reads: AsyncIterator[bytes] = response.aiter_bytes()
-        return reads
-    if type(stream).__name__ == "BoundAsyncStream":
-        # It only times the response, which it still does on closing.
-        stream = getattr(stream, "_stream", stream)
-    content = getattr(getattr(stream, "_aiohttp_response", None), "content", None)
-    buffered = hasattr(content, "_buffer")
-    if response.headers.get("content-encoding", "identity").lower() != "identity":
-        return _decoded_reads(response, content) if buffered else response.aiter_bytes()
-    response.is_stream_consumed = True
-    return _buffered_reads(content) if buffered else aiter(stream)
-
-
-def _stranded(content: Any) -> bytes:
-    """aiohttp raises as soon as it knows of a cut, however much it still holds."""
-    return b"".join(content._buffer)[getattr(content, "_buffer_offset", 0) :]
-
-
-async def _buffered_reads(content: Any) -> AsyncIterator[bytes]:
-    try:
-        while read := await content.readany():
-            yield read
-    except Exception:
-        yield _stranded(content)
-        raise
 
 
 async def _decoded_reads(response: Any, content: Any) -> AsyncIterator[bytes]:
@@ -92,7 +80,7 @@ async def _decoded_reads(response: Any, content: Any) -> AsyncIterator[bytes]:
             async for read in reads:
                 yield read
     except Exception:
-        held = _stranded(content) if content.exception() else b""
+        held = aiohttp_body.stranded(content) if content.exception() else b""
         with contextlib.suppress(Exception):
             for at in range(0, len(held), _COMPRESSED_BYTES):
                 yield response._decoder.decode(held[at : at + _COMPRESSED_BYTES])

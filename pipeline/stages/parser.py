@@ -64,10 +64,10 @@ class Parser:
         if plain is None or type(frames[-1]) is End:
             return self._parse(frames, [])
         # A run of text skips most of the later stages' work too: docs/performance.md has the gain.
-        run = []
+        run, short = [], 2 * self._depth
         try:
             for name, data in frames:
-                if name or (len(data) > 2 * self._depth and nested_deeper(data, self._depth)):
+                if name or (len(data) > short and nested_deeper(data, self._depth)):
                     break
                 run.append(plain(data))
             else:

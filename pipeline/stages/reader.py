@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from functools import partial
 from typing import Any, Protocol
 
 from pipeline.errors import ErrorKind, StreamError
@@ -26,6 +27,9 @@ class Source:
         iterator: AsyncIterator[Any] = aiter(self._reads)
         self._iterator = iterator
         return iterator
+
+    def tap(self, offer: Callable[[bytes], bool]) -> None:
+        """A source may offer a read here, in place of giving it, while the reader waits. `offer` may refuse it."""
 
     def cut(self, read: Any, size: int) -> Iterable[Any]:
         """The batches for a read that is not simply up to `size` bytes."""
@@ -75,6 +79,9 @@ def stage_failure(error: BaseException) -> StreamError:
 class Sink(Protocol):
     def deliver(self, batch: Any) -> bool:
         """Take a batch. Returns whether the reader must `pause` before the next."""
+
+    def offer(self, read: bytes) -> bool:
+        """Take a read if it can go all the way to the consumer at once. Returns whether it was taken."""
 
     async def pause(self) -> None: ...
 
@@ -142,6 +149,7 @@ class Reader:
         clock, size, deliver = self._clock, self._read_bytes, sink.deliver
         self.waiting_since = clock()
         reads = await self.source.open()
+        self.source.tap(partial(self._offer, sink))
         async for read in reads:
             if self.stopped:
                 # Draining: a source that never waits must still let the timer end it.
@@ -155,6 +163,12 @@ class Reader:
             if self.stopped and not self._draining:
                 return
             read = None
+
+    def _offer(self, sink: Sink, read: bytes) -> bool:
+        if self.stopped or not 0 < len(read) <= self._read_bytes or not sink.offer(read):
+            return False
+        self.waiting_since = self._clock()
+        return True
 
     async def _deliver_in_pieces(self, read: Any, sink: Sink) -> None:
         empty = True

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 from measure import contenders as who
 from measure import workloads
@@ -29,11 +28,11 @@ class Options:
 
     @property
     def rounds(self) -> int:
-        return 1 if self.quick else 5
+        return 1 if self.quick else 10
 
 
 async def _interleaved(label: str, cells: Cells, rounds: int) -> dict[str, dict[str, float]]:
-    """The median of each cell. Every round samples them all, so a slow spell of the machine hits them alike."""
+    """The least of each cell, since a shared machine only ever adds time. Every round samples them all."""
     samples = defaultdict(list)
     with progress_bar(label, (rounds + 1) * len(cells)) as bar:
         for _ in range(rounds + 1):
@@ -42,7 +41,7 @@ async def _interleaved(label: str, cells: Cells, rounds: int) -> dict[str, dict[
                 bar.advance()
     rows: dict[str, dict[str, float]] = defaultdict(dict)
     for (row, column), (_warm_up, *values) in samples.items():
-        rows[row][column] = median(values)
+        rows[row][column] = min(values)
     return dict(rows)
 
 

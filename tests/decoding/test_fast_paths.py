@@ -1,4 +1,4 @@
-"""The framer's one-event path and the parser's runs of plain text give what the plain paths give."""
+"""The framer's one-event and burst paths and the parser's runs of plain text give what the plain paths give."""
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +9,7 @@ from pipeline.protocols.chat.wire import Choice, Chunk, Delta
 from pipeline.stages.chain import decoding_stages
 from pipeline.stages.framer import Framer
 from pipeline.stages.messages import End
-from tests.wire import DONE, call_chunk, chunk, decoded, sse
+from tests.wire import DONE, call_chunk, chunk, cut_every, decoded, sse
 
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 OPENING = sse(chunk(content="Opening " * 20), chunk(content="words."))
@@ -34,6 +34,12 @@ fragments = st.sampled_from(
 def test_an_event_in_a_read_of_its_own_is_framed_like_any_other(reads):
     reads = [OPENING, b"\n", *reads]
     assert frames_of(reads, 305) == frames_of([b"".join(reads)], 305)
+
+
+@seeded
+@given(st.lists(st.one_of(fragments, st.just(b"data: event\n\n" * 100)), max_size=8).map(b"".join), st.integers(0, 9))
+def test_a_burst_is_framed_like_the_same_bytes_in_small_reads(body, lead):
+    assert frames_of([OPENING, body[:lead], body[lead:]], 10**6) == frames_of([OPENING, *cut_every(5, body)], 10**6)
 
 
 def with_field(level, field, value):

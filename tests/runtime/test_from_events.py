@@ -142,7 +142,7 @@ async def test_an_endless_generator_waits_for_the_consumer_and_is_closed(wiring)
 
     events = endless()
     async with Stream.from_events(events, config=configured(wiring)):
-        assert await until_still(lambda: len(made)) <= 100
+        assert await until_still(lambda: len(made)) <= 4 * pipeline.Runtime().mailbox_size
     assert closed == [True]
 
 

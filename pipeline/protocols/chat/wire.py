@@ -84,7 +84,7 @@ class Chunk(Struct, gc=False):
 
 def _only(struct: type[Struct], ignored: tuple[str, ...] = (), **kept: Any) -> type[Struct]:
     """A struct that refuses a value in any field of `struct` but the kept ones. These are (type, default) or a type."""
-    fields = [(name, *each) if isinstance(each, tuple) else (name, each) for name, each in kept.items()]
+    fields: list[Any] = [(name, *each) if isinstance(each, tuple) else (name, each) for name, each in kept.items()]
     fields += [(name, None, None) for name in struct.__struct_fields__ if name not in (*kept, *ignored)]
     return msgspec.defstruct(f"Plain{struct.__name__}", fields, gc=False, kw_only=True)
 
