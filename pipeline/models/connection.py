@@ -1,8 +1,7 @@
 """The default HTTP client: httpx on aiohttp. It is slow to import, so it is loaded when a model is opened."""
 
 import asyncio
-from functools import partial
-from http.cookiejar import CookieJar, DefaultCookiePolicy
+from functools import cache, partial
 from typing import Any
 
 import aiohttp
@@ -24,11 +23,12 @@ class Client(HttpxAiohttpClient):
     """httpx reads the proxy variables and sets up TLS. Each of its transports gets a session of our own."""
 
     def __init__(self) -> None:
-        # A cookie that was set for one caller must not go out with another's request.
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        # Parsing a URL costs httpx a tenth of a whole short call, and an endpoint has only two.
+        self._parsed = cache(httpx.URL)
         try:
             verify = tls_context()
-            super().__init__(verify=verify, cookies=no_cookies, limits=httpx.Limits(max_connections=None), timeout=None)
+            super().__init__(verify=verify, limits=httpx.Limits(max_connections=None), timeout=None)
+            self._cookies = _NoCookies()
             return
         except (ValueError, OSError, httpx.InvalidURL) as error:
             # Its message can show a proxy's password.
@@ -47,9 +47,16 @@ class Client(HttpxAiohttpClient):
         self, url: str, headers: dict[str, str], body: bytes, connect: float | None
     ) -> httpx.Response:
         request = httpx.Request(
-            "POST", url, headers=headers, content=body, extensions={"timeout": {"connect": connect}}
+            "POST", self._parsed(url), headers=headers, content=body, extensions={"timeout": {"connect": connect}}
         )
         return await self.send(request, stream=True)
+
+
+class _NoCookies(httpx.Cookies):
+    """A cookie that was set for one caller must not go out with another's request."""
+
+    def extract_cookies(self, response: httpx.Response) -> None:
+        pass
 
 
 class _NoSocks(httpx.AsyncBaseTransport):
