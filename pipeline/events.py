@@ -72,6 +72,14 @@ class PartEnded(BaseEvent, frozen=True, tag="part_ended"):
     def kind(self) -> PartKind:
         return self.part.kind
 
+    @property
+    def id(self) -> str | None:
+        return self.part.id if isinstance(self.part, ToolCall) else None
+
+    @property
+    def name(self) -> str | None:
+        return self.part.name if isinstance(self.part, ToolCall) else None
+
 
 class ProviderEvent(BaseEvent, frozen=True, tag="provider_event"):
     """A value-bearing event as it came. `index` is its part, or None if it is about the whole answer."""

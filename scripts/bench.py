@@ -6,7 +6,7 @@ The first comparison installs the peers into .venv-peers. Every answer is checke
 
 from functools import partial
 
-from measure import chaos, command, load_figures, memory_figures
+from measure import chaos, command, load_figures, memory_figures, tuning
 
 MEASUREMENTS = {
     "chat": memory_figures.chat,
@@ -21,6 +21,7 @@ MEASUREMENTS = {
     "gateway": load_figures.gateway,
     "scale": load_figures.scale,
     "fairness": load_figures.fairness,
+    "configs": tuning.configs,
     "chaos": chaos.chaos,
 }
 

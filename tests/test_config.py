@@ -119,3 +119,10 @@ def test_keys_show_in_no_message_or_repr(load):
 def test_a_model_may_name_one_that_is_declared_later(load):
     config = load(f'[models.outer]\ntype = "retry"\nmodel = "Inner"\n[models.Inner]\n{ENDPOINT}')
     assert build_order(config.models) == ["Inner", "outer"]
+
+
+@pytest.mark.parametrize("name", ["high-concurrency", "low-memory"])
+def test_a_tuned_config_reads_less_far_ahead_and_decodes_as_the_default_does(name):
+    config = load_config(CONFIGS / f"{name}.toml")
+    assert config.decoding == Decoding()
+    assert config.runtime.read_ahead_bytes < Config().runtime.read_ahead_bytes

@@ -98,10 +98,13 @@ class Exchange(ResponseSource):
 
     async def close(self) -> None:
         self._unsent = None
-        owned, self._owned = self._owned, None
+        owned, self._owned, response = self._owned, None, self.response
         try:
             await super().close()
         finally:
+            if owned and response is not None:
+                # httpx's stream points back at its response, which would keep the request's body until a collection.
+                response.stream = None
             if self._recording:
                 self._recording.flush()
             if owned:

@@ -90,7 +90,7 @@ class Subject:
         return psutil.Process(self.gateway.pid if self.gateway else self.client.pid)
 
     def cpu(self) -> float:
-        return sum(map(_cpu_seconds, self._processes()))
+        return sum(map(cpu_seconds, self._processes()))
 
     def memory(self) -> int:
         return sum(each.memory_info().rss for each in self._processes())
@@ -197,7 +197,7 @@ async def _steady_phase(
     return {CPU: cpu / events * 1e6, BUSY: cpu / seconds * 100}, cpu, lags
 
 
-def _cpu_seconds(process: psutil.Process) -> float:
+def cpu_seconds(process: psutil.Process) -> float:
     if sys.platform == "linux":
         # The id that clock_getcpuclockid(3) gives. psutil reads /proc, whose 10 ms ticks are too coarse here.
         return time.clock_gettime(~process.pid << 3 | 2)
