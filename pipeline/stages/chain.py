@@ -20,7 +20,7 @@ def decoding_stages(
     """Feed the framer bytes, and `[End()]` last. Feed each later stage what the one before gave, if anything."""
     chosen = None if protocol is None else protocol_named(protocol)
     return (
-        Framer(config.limits.frame_bytes),
+        Framer(config.limits.frame_bytes, config.limits.json_depth),
         Parser(chosen, PROTOCOLS, config.limits.json_depth),
         Classifier(chosen, config),
         Aggregator(config, model, origin, random_id),

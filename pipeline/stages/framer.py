@@ -5,11 +5,14 @@ import re
 from itertools import repeat
 from typing import Any
 
+from pipeline.config import DEFAULT_CONFIG
 from pipeline.errors import ErrorKind, StreamError
 from pipeline.jsontext import UNTIL_BRACKET
 from pipeline.stages.messages import BARE, WHOLE, End, Frame
 
 _HEAD_BYTES = 160
+# The grammar says to ignore unknown fields, but this much of them is a download or a web page without end.
+_FOREIGN_BYTES = 4 * 1024 * 1024
 _BURST_BYTES = 1024
 _NEXT_DATA = b"\n\ndata: "
 _CR, _LF = b"\r\n"
@@ -21,11 +24,19 @@ def _too_large(limit: int) -> StreamError:
     return StreamError(ErrorKind.LIMIT, f"a frame is larger than limits.frame_bytes ({limit})")
 
 
-class Framer:
-    __slots__ = ("_between_events", "_format", "_head", "_limit", "_undecided")
+def too_deep(limit: int) -> StreamError:
+    return StreamError(ErrorKind.LIMIT, f"a frame is nested deeper than limits.json_depth ({limit})")
 
-    def __init__(self, frame_bytes: int) -> None:
-        self._limit = frame_bytes
+
+class _NotEvents(Exception):
+    pass
+
+
+class Framer:
+    __slots__ = ("_between_events", "_depth", "_format", "_head", "_limit", "_undecided")
+
+    def __init__(self, frame_bytes: int, json_depth: int = DEFAULT_CONFIG.limits.json_depth) -> None:
+        self._limit, self._depth = frame_bytes, json_depth
         self._format: _EventStream | _JsonBody | None = None
         self._head = b""
         self._undecided = b""
@@ -52,6 +63,9 @@ class Framer:
                 self._begin(data, frames)
         except StreamError as error:
             frames.append(End(error, self._head))
+        except _NotEvents:
+            problem = f"the body is not an event stream; it starts with {self._head.decode(errors='replace')!r}"
+            frames.append(End(StreamError(ErrorKind.MALFORMED, problem)))
         return frames
 
     def _begin(self, data: bytes, frames: list[Frame]) -> None:
@@ -65,7 +79,7 @@ class Framer:
             self._undecided = b" "
             if not data:
                 return
-            self._format = _JsonBody(self._limit) if data[0] in b"{[" else _EventStream(self._limit)
+            self._format = _JsonBody(self._limit, self._depth) if data[0] in b"{[" else _EventStream(self._limit)
         self._head += data[: _HEAD_BYTES - len(self._head)]
         self._format.split(data, frames)
 
@@ -87,7 +101,8 @@ class _EventStream:
         self._after_cr = False
         self._name = b""
         self._data: bytes | bytearray | None = None
-        self._foreign = False
+        self._foreign = 0
+        """Bytes of lines that are no SSE field."""
 
     @property
     def held(self) -> int:
@@ -167,7 +182,9 @@ class _EventStream:
             self._name = BARE
             return line
         elif field not in (b"", b"id", b"retry") and not line.isspace():
-            self._foreign = True
+            self._foreign += len(line)
+            if self._foreign > _FOREIGN_BYTES:
+                raise _NotEvents
         return data
 
     def _extend(self, data: bytes | bytearray | None, line: bytes) -> bytes | bytearray:
@@ -189,17 +206,17 @@ class _EventStream:
             end.unterminated = True
         elif line and not self._foreign and line[:1] != b":" and line.strip() and end.error is None:
             end.error = StreamError(ErrorKind.TRUNCATED, "the stream ended in the middle of a frame")
-        end.foreign = self._foreign
+        end.foreign = self._foreign > 0
 
 
 class _JsonBody:
     """Cuts out each top-level object, or each object of a top-level array, looking at every byte once."""
 
-    __slots__ = ("_at", "_buffer", "_depth", "_in_array", "_in_string", "_limit", "_name", "_stray")
+    __slots__ = ("_at", "_buffer", "_depth", "_in_array", "_in_string", "_limit", "_max_depth", "_name", "_stray")
     between_events = False
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, max_depth: int) -> None:
+        self._limit, self._max_depth = limit, max_depth
         self._buffer = bytearray()
         self._at = 0
         self._depth = 0
@@ -255,6 +272,8 @@ class _JsonBody:
                 self._in_string = not self._in_string
                 continue
             self._depth += 1 if byte in b"{[" else -1
+            if self._depth > self._max_depth:
+                raise too_deep(self._max_depth)
             if not self._depth:
                 self._at = at
                 return True

@@ -13,6 +13,7 @@ from pipeline.jsontext import nested_deeper
 from pipeline.protocols.failures import provider_error, reports_error
 from pipeline.protocols.lenient import Mended
 from pipeline.protocols.protocol import Protocol
+from pipeline.stages.framer import too_deep
 from pipeline.stages.messages import BARE, WHOLE, End
 
 _NOT_JSON = object()
@@ -83,7 +84,7 @@ class Parser:
             for name, data in frames:
                 # Nesting takes two bytes a level, so a short frame needs no look.
                 if len(data) > 2 * depth and nested_deeper(data, depth):
-                    raise StreamError(ErrorKind.LIMIT, f"a frame is nested deeper than limits.json_depth ({depth})")
+                    raise too_deep(depth)
                 if name and name in _SPECIAL_NAMES:
                     payloads.append(self._special(name, data))
                     continue

@@ -74,7 +74,9 @@ async def configs(options: Options) -> Report:
     paths = {name: _FOLDER / f"{name}.toml" for name in ("default", "high-concurrency", "low-memory")}
     default = pipeline.Config()
     served = {
-        "default, with Python's gc_threshold of 700": replace(default, server=replace(default.server, gc_threshold=700)),
+        "default, with Python's gc_threshold of 700": replace(
+            default, server=replace(default.server, gc_threshold=700)
+        ),
         **{name: config_at(paths[name]) for name in ("default", "high-concurrency")},
     }
     streams, at_once = (50, 300) if options.quick else (300, 4000)
@@ -82,11 +84,21 @@ async def configs(options: Options) -> Report:
     with progress_bar("configs", len(paths) + len(served)) as bar:
         for name, path in paths.items():
             async with start_upstream() as upstream, start_worker() as worker:
-                held = await worker.call(bytes_per_stalled_stream, Target("chat", upstream.origin, config=path), streams)
-                costs = [await worker.call(cpu_per_event, who.PIPELINE, "chat", BURST, path, 0.1) for _ in range(options.rounds)]
+                held = await worker.call(
+                    bytes_per_stalled_stream, Target("chat", upstream.origin, config=path), streams
+                )
+                costs = [
+                    await worker.call(cpu_per_event, who.PIPELINE, "chat", BURST, path, 0.1)
+                    for _ in range(options.rounds)
+                ]
             library[name] = {"KB per stalled stream": held / 1e3, "burst CPU µs per event": min(costs)}
             bar.advance()
         for name, config in served.items():
             gateway[name] = await _under_churn(config, at_once)
             bar.advance()
-    return Report([Table("The library, by config", library), Table(f"A gateway with {at_once:,} streams coming and going", gateway)])
+    return Report(
+        [
+            Table("The library, by config", library),
+            Table(f"A gateway with {at_once:,} streams coming and going", gateway),
+        ]
+    )

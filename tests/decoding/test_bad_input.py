@@ -3,6 +3,7 @@ import itertools
 
 import pytest
 
+import pipeline
 from tests.wire import (
     PROTOCOLS,
     added,
@@ -140,3 +141,29 @@ def test_a_huge_index_fails(index):
         anthropic(text_block(0, "A"), block_start(index, "text")),
     ):
         assert_fails(decoded(body), "limit", "limits.parts", "A")
+
+
+@pytest.mark.parametrize(
+    ("start", "piece", "kind", "message", "most"),
+    [
+        (b"<html>", b"<p>%b</p>\n" % (b"x" * 1000), "malformed", "<html>", 5000),
+        (b'{"a":', b"[", "limit", "json_depth", 300),
+    ],
+)
+async def test_an_endless_body_that_cannot_be_an_answer_is_refused_early(start, piece, kind, message, most):
+    given = itertools.count()
+
+    async def endless():
+        yield start
+        while next(given) < 2 * most:
+            yield piece
+
+    with pytest.raises(pipeline.StreamError, match=message) as raised:
+        async with pipeline.decode(endless(), "chat") as stream:
+            await stream.result()
+    assert (raised.value.kind, next(given) < most) == (kind, True)
+
+
+def test_a_whole_chat_body_with_no_choices_is_an_empty_answer():
+    result = decoded(b'{"id": "c1", "object": "chat.completion", "choices": []}', "chat").result
+    assert (result.finish_reason, "empty_answer" in [notice.code for notice in result.notices]) == ("stop", True)

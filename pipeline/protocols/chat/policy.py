@@ -41,7 +41,7 @@ class ChatPolicy(Policy):
         self._audio: tuple[int, dict[str, list[Any]]] | None = None
         self._plain = self._think is None
         """Content can hold no think tag any more."""
-        self._had_message = False
+        self._is_whole = False
         self._said: dict[str, bytearray] | None = None
         """What each field has said, in a stream whose chunks hold a `message` and no `delta`."""
 
@@ -84,6 +84,7 @@ class ChatPolicy(Policy):
         if chunk.choices or chunk.id or chunk.usage:
             stated = {key: getattr(chunk, key) for key in ("created", "service_tier", "system_fingerprint")}
             self.fields = {key: value for key, value in stated.items() if value}
+            self._is_whole = all(choice.delta is None for choice in chunk.choices)
             self.start(chunk.id, chunk.model, read_usage(chunk.usage) if chunk.usage else None)
 
     def _delta(self, delta: Delta, logprobs: Object | None, whole: bool = False) -> None:
@@ -202,7 +203,7 @@ class ChatPolicy(Policy):
 
     def _message(self, message: Delta, choice: Choice) -> None:
         """A whole message is the answer if no deltas came, and else a snapshot of them."""
-        self._had_message = True
+        self._is_whole = True
         if not self._keys and not (self._think and (self._think.holding or self._think.found)):
             if choice.delta is None and not choice.finish_reason:
                 self._said = {}
@@ -264,7 +265,7 @@ class ChatPolicy(Policy):
 
     def whole_body(self) -> None:
         # A lone chunk with a delta is the start of a stream with no framing, not a whole answer.
-        if self._had_message:
+        if self._is_whole:
             raise Terminal
 
     def closed_unfinished(self) -> None:
