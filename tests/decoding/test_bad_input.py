@@ -66,7 +66,7 @@ def test_an_empty_body_is_truncated(body, message, protocol):
         (A, b"data: x\n", "A"),
         (A + b":", b"x", "A"),
         (b'{"a":"', b"x", ""),
-        (b'[{"a":', b"[", ""),
+        (b'[{"a":[', b"[],", ""),
     ],
 )
 def test_an_endless_frame_ends_at_the_limit(start, filler, text):
