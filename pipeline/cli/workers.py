@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import logging
+import multiprocessing
 import os
 import signal
 import socket
 import tempfile
+from collections.abc import Iterable
 from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -50,9 +52,11 @@ def run_gateway(path: str | None, host: str, port: int, workers: int, allow_unau
     if not allow_unauthenticated:
         ClientKeys(config.server).check_host(host)
     try:
-        names = ", ".join(_models(config))
+        models = _models(config)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+    asyncio.run(_try_opening(models.values()))
+    names = ", ".join(models)
     raise_open_file_limit(_SOCKETS_PER_STREAM * config.server.max_streams + 1024)
     settings = uvicorn.Config(
         partial(_make_gateway, config),
@@ -77,8 +81,9 @@ def run_gateway(path: str | None, host: str, port: int, workers: int, allow_unau
         logging.getLogger("pipeline").info("Serving %s on http://%s:%d", names, address, listener.getsockname()[1])
         if workers == 1:
             # uvicorn raises the signal again once it has shut down, which would make that look like a crash.
-            signal.signal(signal.SIGTERM, lambda *_: None)
-            uvicorn.Server(settings).run([listener])
+            server = uvicorn.Server(settings)
+            signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+            server.run([listener])
             return
         with tempfile.TemporaryDirectory(prefix="pipeline-metrics-") as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
@@ -96,23 +101,47 @@ def _models(config: Config) -> dict[str, Model]:
     return {"scripted": FakeModel(paced, name="scripted", record=False)}
 
 
+async def _try_opening(models: Iterable[Model]) -> None:
+    """What cannot be opened fails here, in one line, and not in each worker with a traceback."""
+    for model in models:
+        async with model:
+            pass
+
+
 def _make_gateway(config: Config) -> "Gateway":
     """Runs in each worker, once uvicorn has its loop and its signal handlers."""
     from pipeline.server.gateway import Gateway
 
     gateway = Gateway(config, models=_models(config))
-    loop = asyncio.get_running_loop()
-
-    def on_signal(uvicorns: Any, number: int, frame: FrameType | None) -> None:
-        loop.call_soon_threadsafe(gateway.begin_shutdown)
-        uvicorns(number, frame)
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, partial(on_signal, signal.getsignal(number)))
+    _stop_on_signals(gateway)
     _Connection.stalled_seconds = config.server.stalled_client
     gc.freeze()
     gc.set_threshold(config.server.gc_threshold)
     return gateway
+
+
+def _stop_on_signals(gateway: "Gateway") -> None:
+    loop, seen = asyncio.get_running_loop(), list[int]()
+
+    def on_signal(uvicorns: Any, number: int, frame: FrameType | None) -> None:
+        seen.append(number)
+        if number == signal.SIGINT and seen.count(number) == 2:
+            # uvicorn would drop the streams with no last frame. It does at a third Ctrl-C.
+            loop.call_soon_threadsafe(gateway._cut_off)
+        else:
+            loop.call_soon_threadsafe(gateway.begin_shutdown)
+            uvicorns(number, frame)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, partial(on_signal, signal.getsignal(number)))
+
+    def on_orphaned(sentinel: int) -> None:
+        loop.remove_reader(sentinel)
+        signal.raise_signal(signal.SIGTERM)
+
+    # The workers of a parent that was killed would otherwise hold the port for ever.
+    if parent := multiprocessing.parent_process():
+        loop.add_reader(parent.sentinel, on_orphaned, parent.sentinel)
 
 
 class _Connection(HttpToolsProtocol):

@@ -7,8 +7,13 @@ from contextlib import contextmanager
 from starlette.requests import Request
 
 from pipeline.config import Config
+from pipeline.errors import StreamError
 from pipeline.runtime.budget import Budget
 from pipeline.server.refusals import refusal
+
+
+def shut_down() -> StreamError:
+    return refusal(503, "shutting_down", "the gateway shut down before the answer was complete")
 
 
 class Seat:
@@ -27,6 +32,15 @@ class Admission:
         """What the streams hold, and their requests' bodies."""
         self.open_streams = 0
         self.closed = False
+        self.overdue = False
+        self._reading: set[asyncio.Timeout] = set()
+
+    def cut_off(self) -> None:
+        """Wait no longer for the bodies that are still coming."""
+        self.closed = self.overdue = True
+        for wait in self._reading:
+            if not wait.expired():
+                wait.reschedule(0)
 
     @contextmanager
     def seat(self) -> Iterator[Seat]:
@@ -60,13 +74,16 @@ class Admission:
         """Only bytes that have come are charged, so a client cannot use up the budget by announcing a size."""
         announced = request.headers.get("content-length", "")
         if announced.isdecimal():
-            self._check_size(int(announced[:20]))
-            self._check_room(int(announced))
+            size = int(announced.lstrip("0")[:20] or 0)
+            self._check_size(size)
+            self._check_room(size)
         if request.headers.get("content-encoding", "identity").lower() != "identity":
             raise refusal(415, "unsupported_encoding", "send the body with no content-encoding")
         chunks = []
+        wait = asyncio.timeout(self._config.server.request_read)
         try:
-            async with asyncio.timeout(self._config.server.request_read):
+            async with wait:
+                self._reading.add(wait)
                 async for chunk in request.stream():
                     self._check_size(seat.body_bytes + len(chunk))
                     self._check_room(len(chunk))
@@ -74,5 +91,9 @@ class Admission:
                     self.budget.used += len(chunk)
                     chunks.append(chunk)
         except TimeoutError:
+            if self.overdue:
+                raise shut_down() from None
             raise refusal(408, "request_timeout", "the body did not arrive within server.request_read") from None
+        finally:
+            self._reading.discard(wait)
         return b"".join(chunks)

@@ -7,12 +7,15 @@ from starlette.types import Message, Receive, Send
 
 from pipeline.config import Server
 
+_PIECE_BYTES = 64 * 1024
+
 
 class Downstream:
     """Use in `async with`. One timer and one listening task serve it, so a write costs no more than the write."""
 
     __slots__ = (
-        "_beat",
+        "_aside",
+        "_finishing",
         "_heartbeat",
         "_listener",
         "_loop",
@@ -44,8 +47,9 @@ class Downstream:
         self._loop = asyncio.get_running_loop()
         self._since = self._loop.time()
         """When the last write began."""
-        self._writing = False
-        self._beat: asyncio.Task[None] | None = None
+        self._writing = self._finishing = False
+        self._aside: asyncio.Task[None] | None = None
+        """A heartbeat or a long write, in a task of its own."""
         self._timer: asyncio.TimerHandle | None = None
         self.committed = False
         self.gone: str | None = None
@@ -60,7 +64,7 @@ class Downstream:
         self._on_gone = None
         if self._timer:
             self._timer.cancel()
-        tasks = [task for task in (self._listener, self._beat) if task and task.cancel()]
+        tasks = [task for task in (self._listener, self._aside) if task and task.cancel()]
         if tasks:
             await asyncio.wait(tasks)
 
@@ -68,7 +72,9 @@ class Downstream:
         # `send` does not raise after a disconnect, so this is the only way to learn of one.
         while (await self._receive())["type"] != "http.disconnect":
             await asyncio.sleep(0)
-        self._lose("disconnected")
+        # The server reports a finished response as a disconnect too.
+        if not self._finishing:
+            self._lose("disconnected")
 
     def _lose(self, how: str) -> None:
         if self._on_gone and not self.gone:
@@ -85,38 +91,45 @@ class Downstream:
             allowed, waited = settings.stalled_client, 0
         else:
             allowed = settings.heartbeat if self.committed else settings.first_content_wait
-            if waited >= allowed and self._beat is None:
-                self._beat = self._loop.create_task(self._send_heartbeat(self._heartbeat))
+            if waited >= allowed and self._aside is None:
+                self._aside = self._loop.create_task(self._write_aside(self._heartbeat))
                 allowed, waited = settings.heartbeat, 0
         if not self.gone:
             delay = min(allowed - waited, settings.heartbeat, settings.stalled_client, 3600)
             self._timer = self._loop.call_later(max(delay, 0.001), self._tick)
 
-    async def _send_heartbeat(self, heartbeat: bytes) -> None:
+    async def _write_aside(self, data: bytes, last: bool = False, start: Message | None = None) -> None:
+        """In pieces, so that a client that is slow to read a long frame is not taken for one that has stopped."""
         try:
-            await self.write(heartbeat)
+            for at in range(0, len(data), _PIECE_BYTES):
+                end = at + _PIECE_BYTES
+                await self.write(data[at:end], last and end >= len(data), start)
         finally:
-            self._beat = None
+            self._aside = None
 
     async def settle(self) -> None:
         """Send no more heartbeats. Afterwards `committed` can be relied on."""
         self._heartbeat = None
-        if self._beat:
-            await asyncio.wait([self._beat])
+        if self._aside:
+            await asyncio.wait([self._aside])
 
     async def write(self, data: bytes, last: bool = False, start: Message | None = None) -> None:
-        if self._beat and self._beat is not asyncio.current_task():
-            await asyncio.wait([self._beat])
+        if self._aside and self._aside is not asyncio.current_task():
+            await asyncio.wait([self._aside])
         if self.gone:
             return
-        self._writing, self._since = True, self._loop.time()
+        if len(data) > _PIECE_BYTES:
+            # Shielded, so that the error frame of an interruption does not land inside another frame.
+            self._aside = self._loop.create_task(self._write_aside(data, last, start))
+            await asyncio.shield(self._aside)
+            return
+        self._writing, self._finishing, self._since = True, last, self._loop.time()
         try:
             if not self.committed:
                 self.committed = True
                 await self._send(start or self._start)
             await self._send({"type": "http.response.body", "body": data, "more_body": not last})
             if last:
-                # The server reports a finished response as a disconnect.
                 self._on_gone = self._heartbeat = None
         except OSError:
             self._lose("disconnected")

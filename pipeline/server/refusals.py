@@ -11,6 +11,8 @@ from pipeline.protocols.encoder import Encoder
 from pipeline.protocols.failures import status_of
 from pipeline.server.browser import BrowserEncoder
 
+_LONGEST_RETRY_AFTER = 365 * 24 * 3600
+
 
 def refusal(status: int, code: str, message: str) -> StreamError:
     """An error of this server's own making."""
@@ -21,7 +23,10 @@ def refusal(status: int, code: str, message: str) -> StreamError:
 
 def as_stream_error(error: Exception) -> StreamError:
     if isinstance(error, StreamError):
-        return error
+        if not (error.kind is ErrorKind.STAGE and isinstance(error.__cause__, RequestError)):
+            return error
+        # It was raised inside the user's own source, such as an agent loop around a model.
+        error = error.__cause__
     if isinstance(error, RequestError):
         failure = refusal(400, "invalid_request", str(error))
     else:
@@ -32,9 +37,16 @@ def as_stream_error(error: Exception) -> StreamError:
 
 def for_client(error: StreamError) -> StreamError:
     """The text of an exception in the server's own code is for its log, not for its clients."""
-    if error.kind is ErrorKind.STAGE and error.__cause__ and not isinstance(error.__cause__, StreamError):
-        return StreamError(ErrorKind.STAGE, f"the server failed with {type(error.__cause__).__name__}")
-    return error
+    cause, message = error.__cause__, error.message
+    if error.kind is ErrorKind.STAGE and cause and not isinstance(cause, StreamError):
+        return StreamError(ErrorKind.STAGE, f"the server failed with {type(cause).__name__}")
+    # A combinator's error quotes those of its models.
+    for inner in (*error.causes, cause):
+        if isinstance(inner, StreamError) and (shown := for_client(inner)) is not inner:
+            message = message.replace(str(inner), str(shown)).replace(inner.message, shown.message)
+    if message == error.message:
+        return error
+    return StreamError(error.kind, message, status=error.status, code=error.code, retryable=error.retryable)
 
 
 def encoder_named(protocol: str) -> type[Encoder]:
@@ -47,10 +59,8 @@ def error_response(error: PipelineError, protocol: str) -> Response:
     status = status_of(error)
     headers = {}
     if error.retry_after is not None:
-        headers = {
-            "retry-after": str(math.ceil(error.retry_after)),
-            "retry-after-ms": str(round(error.retry_after * 1000)),
-        }
+        seconds = min(error.retry_after, _LONGEST_RETRY_AFTER)
+        headers = {"retry-after": str(math.ceil(seconds)), "retry-after-ms": str(round(seconds * 1000))}
     elif error.retryable:
         headers = {"retry-after": "1"}
     elif status == 429 or status >= 500:

@@ -12,8 +12,8 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from pipeline.config import DEFAULT_CONFIG, Config
-from pipeline.errors import ErrorKind, StreamError
-from pipeline.events import Event
+from pipeline.errors import ErrorKind, PipelineError, StreamError
+from pipeline.events import Event, Started
 from pipeline.jsontext import dumps
 from pipeline.protocols.encoder import Encoder, Options
 from pipeline.request import Request
@@ -22,6 +22,8 @@ from pipeline.runtime.stream import Stream
 from pipeline.server.downstream import Downstream
 from pipeline.server.refusals import as_stream_error, encoder_named, error_response, for_client
 
+CLIENT_LEFT = 499
+"""nginx's status for a client that left before any was sent. It is only logged."""
 _STREAM_HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 _LAST_WRITE_SECONDS = 2.0
 _log = logging.getLogger("pipeline.server")
@@ -40,6 +42,8 @@ class StreamResponse(Response):
     The waits and heartbeats are those of `config.server`.
     """
 
+    _unsent_on: asyncio.AbstractEventLoop | None = None
+
     def __init__(
         self,
         source: Stream | AsyncIterable[Event] | Iterable[Event] | Result,
@@ -55,10 +59,12 @@ class StreamResponse(Response):
     ) -> None:
         self._config = config or DEFAULT_CONFIG
         self._stream = source if isinstance(source, Stream) else Stream.from_events(source, config=config)
+        self._streamed, self._on_result, self._sent = stream, on_result, False
+        with contextlib.suppress(RuntimeError):  # A route that is not async runs in a thread.
+            self._unsent_on = asyncio.get_running_loop()
         encoder = self._encoder_type(protocol)
         body = request.native.fields if request and request.native and request.native.protocol == encoder.name else None
         self._encoder = encoder(Options(model=model, on_notice=self._stream._note, request=body))
-        self._streamed, self._on_result = stream, on_result
         self._scope: asyncio.Timeout | None = None
         self._interruption: StreamError | None = None
         self._first_content_at: float | None = None
@@ -69,12 +75,24 @@ class StreamResponse(Response):
         self.media_type = encoder.media_type if stream else "application/json"
         self.init_headers({**(_STREAM_HEADERS if stream else {}), **{k.lower(): v for k, v in (headers or {}).items()}})
 
+    def __del__(self) -> None:
+        # The route raised after making this, or returned another response.
+        loop, self._unsent_on = self._unsent_on, None
+        if loop and not loop.is_closed():
+            loop.call_soon_threadsafe(self._begin_closing)
+
     def _encoder_type(self, protocol: str) -> type[Encoder]:
         return encoder_named(protocol)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._sent:
+            raise PipelineError("a StreamResponse can be sent only once: make one for each request")
+        self._sent, self._unsent_on = True, None
+
         def on_gone() -> None:
             self._gone = client.gone
+            if not client.committed:
+                self.status_code = CLIENT_LEFT
             drain = self._config.server.drain_after_disconnect
             self._stop_in(drain if client.gone == "disconnected" and self._first_content_at is not None else 0)
 
@@ -84,10 +102,7 @@ class StreamResponse(Response):
             async with client:
                 await self._serve(client)
         finally:
-            closing = asyncio.create_task(self._close())
-            _closing.add(closing)
-            closing.add_done_callback(_closing.discard)
-            await asyncio.shield(closing)
+            await asyncio.shield(self._begin_closing())
         if self.background is not None:
             await self.background()
 
@@ -129,7 +144,13 @@ class StreamResponse(Response):
             self.headers["content-length"] = str(len(body))
             await client.write(body, last=True)
             return
-        async for batch in stream.batches():
+        batches = stream.batches()
+        batch: list[Event] = await anext(batches, [])
+        if not batch or not isinstance(batch[0], Started):
+            # The route has read from the stream, so the events that it took must come from the result.
+            await stream._complete()
+            batch = await anext(batches)
+        while True:
             data = encoder.encode(batch)
             if encoder.error:
                 self.error = encoder.error
@@ -139,12 +160,15 @@ class StreamResponse(Response):
                 return
             if data:
                 await client.write(data)
+            batch = await anext(batches)
 
     async def _report(self, client: Downstream, error: StreamError) -> None:
         self.error = error
         if error.kind is ErrorKind.STAGE:
             _log.error("a stream failed in the server's own code", exc_info=error.__cause__ or error)
         await client.settle()
+        if client.gone:
+            return
         if not client.committed:
             response = error_response(error, self._encoder.name)
             own = {"content-type", "content-length", *_STREAM_HEADERS}
@@ -153,6 +177,12 @@ class StreamResponse(Response):
             await client.write(bytes(response.body), last=True, start=_start_of(response))
         elif self._streamed and not self._encoder.ended:
             await client.write(self._encoder.fail(for_client(error)), last=True)
+
+    def _begin_closing(self) -> asyncio.Task[None]:
+        closing = asyncio.create_task(self._close())
+        _closing.add(closing)
+        closing.add_done_callback(_closing.discard)
+        return closing
 
     async def _close(self) -> None:
         await self._stream.aclose()

@@ -294,3 +294,48 @@ async def test_a_thousand_disconnects_at_random_points_leave_nothing_behind():
             modules = {task.get_coro().cr_frame.f_globals["__name__"] for task in asyncio.all_tasks()}
             assert not [name for name in modules if name.startswith("pipeline.")]
         await until(lambda: asyncio.all_tasks() == before)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "protocol", "status"),
+    [
+        ("GET", "/v1/messages", "anthropic", 405),
+        ("PUT", "/v1/responses", "responses", 405),
+        ("POST", "/v1/chat/completions/", "chat", 404),
+        ("POST", "/v1/messages/count_tokens", "anthropic", 404),
+        ("POST", "/v1beta/models/m:countTokens", "gemini", 404),
+        ("GET", "/v1/models/absent", "chat", 404),
+    ],
+)
+async def test_a_wrong_method_or_path_is_refused_in_the_clients_shape(method, path, protocol, status):
+    async with gateway(FakeModel("Hi")) as client:
+        response = await client.request(method, path)
+    assert (response.status_code, response.headers.get("allow")) == (status, "POST" if status == 405 else None)
+    assert error_message(response, protocol)
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta"])
+async def test_the_models_can_be_listed_and_looked_up(version):
+    async with gateway(FakeModel("Hi")) as client:
+        listed, one = [(await client.get(f"/{version}/models{rest}")).json() for rest in ("", "/m")]
+    assert listed["data"] == listed["models"] == [one]
+    assert (one["id"], one["name"]) == ("m", "models/m")
+
+
+async def test_a_length_with_thousands_of_leading_zeros_is_read_as_its_value():
+    async with gateway(FakeModel("Hi")) as client:
+        reader, writer = await asyncio.open_connection("127.0.0.1", client.base_url.port)
+        writer.write(b"POST /v1/messages HTTP/1.1\r\nhost: x\r\ncontent-length: %b2\r\n\r\n{}" % (b"0" * 5000))
+        assert b" 400 " in await reader.readline()
+        writer.close()
+
+
+async def test_a_client_that_left_before_any_status_is_not_logged_as_a_200(caplog):
+    caplog.set_level(logging.INFO, "pipeline.gateway")
+    async with ScriptedUpstream(Reply("a", delay=600)) as upstream, gateway(endpoint(upstream)) as client:
+        _, writer = await raw_request(client.base_url, ask(stream=False))
+        await until(lambda: upstream.requests)
+        writer.close()
+        await settled(client)
+    (line,) = (json.loads(record.message) for record in caplog.records if record.name == "pipeline.gateway")
+    assert (line["status"], line["ending"]) == (499, "disconnected")

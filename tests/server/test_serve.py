@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -255,3 +256,39 @@ async def test_llm_comply_finds_no_fault_in_any_format(tmp_path, format, upstrea
         report = json.loads((await run.communicate())[0])
     assert [test for test in report["results"] if test["status"] != "passed"] == []
     assert report["summary"]["passed"] >= 8
+
+
+async def test_a_second_ctrl_c_ends_streams_and_uploads_at_once_with_an_error(tmp_path):
+    async with (
+        ScriptedUpstream(Reply("a b c d e f", fault="stall")) as upstream,
+        serve_command(
+            tmp_path, endpoint_toml(upstream.base_url("chat")) + "[server]\nshutdown_deadline = 600"
+        ) as process,
+        client_of(process.url) as client,
+    ):
+        reader, writer = await asyncio.open_connection("127.0.0.1", client.base_url.port)
+        writer.write(b"POST /v1/messages HTTP/1.1\r\nhost: x\r\ncontent-length: 9\r\n\r\n{")
+        response = await open_stream(client)
+        process.send_signal(signal.SIGINT)
+        await until(lambda: refuses_connections(process.url))
+        process.send_signal(signal.SIGINT)
+        with pytest.raises(pipeline.StreamError, match="shut down"):
+            await result_of(response)
+        assert b" 503 " in await reader.readline()
+        writer.close()
+        await process.wait()
+    assert "Traceback" not in process.log.read_text()
+
+
+async def test_the_workers_of_a_killed_parent_give_up_the_port(tmp_path):
+    async with serve_command(tmp_path, None, "--workers", "2", env={"TMPDIR": str(tmp_path)}) as process:
+        process.kill()
+        await until(lambda: refuses_connections(process.url))
+
+
+async def test_a_model_that_cannot_be_opened_stops_the_start_with_one_line(tmp_path):
+    toml = endpoint_toml("http://127.0.0.1:1")
+    async with serve_command(tmp_path, toml, "--workers", "2", env={"https_proxy": "foo://[bad"}) as process:
+        assert process.returncode == 2
+    (line,) = process.log.read_text().splitlines()
+    assert "proxy" in line
