@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import re
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -24,6 +25,10 @@ Resources = Callable[[str], Awaitable[tuple[str, bytes]]]
 """Reads a URL, and gives its media type and its bytes."""
 
 _ANTHROPIC_VERSION = "2023-06-01"
+# From the start of a run of backslashes, past the escaped ones. A whole pair is matched only to step over it.
+_SURROGATES = re.compile(
+    rb"\\(?<!\\\\)(?:\\\\)*+u(?:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(d[89a-f][0-9a-f]{2}))", re.I
+)
 
 
 class Translated(Struct, frozen=True):
@@ -98,13 +103,25 @@ def _parse(body: bytes | str | Object, protocol: str, config: Config) -> tuple[R
     if nested_deeper(data, limits.json_depth):
         raise RequestError(f"is nested deeper than limits.json_depth ({limits.json_depth})", "body")
     try:
-        fields = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8))
+        fields = _decode(data.removeprefix(codecs.BOM_UTF8))
     except (ValueError, RecursionError) as error:
         raise RequestError(f"is not valid JSON in UTF-8: {error}", "body") from None
     if not isinstance(fields, dict):
         raise RequestError("must be a JSON object", "body")
     request, reading = codec.read(fields)
     return msgspec.structs.replace(request, native=Native(codec.protocol, fields)), reading
+
+
+def _decode(data: bytes) -> object:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        # A JavaScript client that cuts a text inside an emoji sends half of it, and msgspec refuses that.
+        mended = bytearray(data)
+        for found in _SURROGATES.finditer(data):
+            if found[1]:
+                mended[found.start(1) : found.end(1)] = b"fffd"
+        return msgspec.json.decode(mended)
 
 
 def _serialize(body: object) -> bytes:
