@@ -26,7 +26,7 @@ from pipeline.server.catalog import model_entry, model_list
 from pipeline.server.metrics import Metrics
 from pipeline.server.refusals import as_stream_error, error_response, refusal
 from pipeline.server.report import Report
-from pipeline.server.response import CLIENT_LEFT, StreamResponse
+from pipeline.server.response import CLIENT_LEFT, StreamResponse, answer_nobody
 from pipeline.translate import parse_request
 
 # The path, the client's protocol, and whether to stream where the path says so and not the body.
@@ -137,6 +137,7 @@ class Gateway:
                     await self._send(response, report, began, scope, receive, send)
         except ClientDisconnect:
             report.status, report.ending = CLIENT_LEFT, "disconnected"
+            await answer_nobody(scope, receive, send)
         except Exception as cause:
             if report.result is not None:  # The response has begun.
                 raise

@@ -23,7 +23,7 @@ from pipeline.server.downstream import Downstream
 from pipeline.server.refusals import as_stream_error, encoder_named, error_response, for_client
 
 CLIENT_LEFT = 499
-"""nginx's status for a client that left before any was sent. It is only logged."""
+"""nginx's status for a client that left before any was sent."""
 _STREAM_HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 _LAST_WRITE_SECONDS = 2.0
 _log = logging.getLogger("pipeline.server")
@@ -103,6 +103,8 @@ class StreamResponse(Response):
                 await self._serve(client)
         finally:
             await asyncio.shield(self._begin_closing())
+        if client.gone and not client.committed:
+            await answer_nobody(scope, receive, send)
         if self.background is not None:
             await self.background()
 
@@ -194,6 +196,12 @@ class StreamResponse(Response):
                 await called
         except Exception:
             _log.exception("on_result failed")
+
+
+async def answer_nobody(scope: Scope, receive: Receive, send: Send) -> None:
+    """The client has left, but Starlette's BaseHTTPMiddleware raises if an app gives no response."""
+    with contextlib.suppress(OSError):
+        await Response(status_code=CLIENT_LEFT)(scope, receive, send)
 
 
 def _start_of(response: Response) -> Message:

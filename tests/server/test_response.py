@@ -152,7 +152,7 @@ def mixture(upstream):
     ids=["headers", "whole", "mid-stream", "fan-out", "hedge", "backoff"],
 )
 async def test_a_disconnect_at_any_point_closes_every_upstream_and_bills_once(
-    reply, make, requests, streamed, middleware
+    reply, make, requests, streamed, middleware, caplog
 ):
     async with (
         ScriptedUpstream(reply) as upstream,
@@ -168,6 +168,7 @@ async def test_a_disconnect_at_any_point_closes_every_upstream_and_bills_once(
     (result,) = client.results
     assert result.finish_reason is None
     assert len(result.attempts) == len(upstream.requests) == requests
+    assert "No response returned" not in caplog.text
 
 
 @pytest.mark.parametrize(("fault", "drain", "tokens"), [(None, 60, 4), ("stall", 0.05, None)])
