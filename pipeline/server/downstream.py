@@ -65,6 +65,8 @@ class Downstream:
         if self._timer:
             self._timer.cancel()
         tasks = [task for task in (self._listener, self._aside) if task and task.cancel()]
+        # A cancelled task keeps its frame, which points back here.
+        del self._listener
         if tasks:
             await asyncio.wait(tasks)
 
