@@ -188,6 +188,11 @@ class StreamResponse(Response):
 
     async def _close(self) -> None:
         await self._stream.aclose()
+        if self.error:
+            # It has been reported. Its frames point back at it, and would keep the whole call until a collection.
+            for error in (self.error, self.error.__cause__, *self.error.causes):
+                if isinstance(error, PipelineError):
+                    error.__traceback__ = None
         if self._on_result is None:
             return
         try:

@@ -14,7 +14,6 @@ _HEAD_BYTES = 160
 # The grammar says to ignore unknown fields, but this much of them is a download or a web page without end.
 _FOREIGN_BYTES = 4 * 1024 * 1024
 _BURST_BYTES = 1024
-_NEXT_DATA = b"\n\ndata: "
 _CR, _LF = b"\r\n"
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _BETWEEN_VALUES = re.compile(rb"[\s,]*+")
@@ -40,18 +39,20 @@ class Framer:
         self._format: _EventStream | _JsonBody | None = None
         self._head = b""
         self._undecided = b""
-        self._between_events = False
+        self._between_events: _EventStream | None = None
+        """The event stream, while it is in no event."""
 
     @property
     def held(self) -> int:
         return self._format.held if self._format else 0
 
     def feed(self, data: bytes | list[End]) -> list[Any]:
-        # Live traffic is mostly one unnamed event a read, which this takes at a third of the cost.
-        if self._between_events and type(data) is bytes and data[:6] == b"data: " and _CR not in data:
-            size = len(data) - 2
-            if data.find(_LF) == size and data[-1] == _LF and 6 < size <= self._limit:
-                return [(b"", data[6:size])]
+        # Live traffic is mostly one event a read, named like the last. This takes it at half the cost.
+        if (last := self._between_events) and type(data) is bytes and _CR not in data:
+            start, end = len(last.lead), len(data) - 2
+            is_one_line = data[:start] == last.lead and data.find(_LF, start) == end and data[-1] == _LF
+            if is_one_line and start < end <= self._limit:
+                return [(last.lead_name, data[start:end])]
         frames: list[Any] = []
         try:
             if isinstance(data, list):
@@ -93,7 +94,7 @@ class Framer:
 class _EventStream:
     """The WHATWG event-stream grammar. `bytes.splitlines` breaks at LF, CRLF and CR, and nowhere else."""
 
-    __slots__ = ("_after_cr", "_data", "_foreign", "_limit", "_line", "_name")
+    __slots__ = ("_after_cr", "_data", "_foreign", "_limit", "_line", "_name", "lead", "lead_name")
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -101,6 +102,8 @@ class _EventStream:
         self._after_cr = False
         self._name = b""
         self._data: bytes | bytearray | None = None
+        self.lead_name, self.lead = b"", b"data: "
+        """The last event's name, and what stands before the data of one more like it."""
         self._foreign = 0
         """Bytes of lines that are no SSE field."""
 
@@ -109,18 +112,21 @@ class _EventStream:
         return len(self._line) + len(self._data or b"")
 
     @property
-    def between_events(self) -> bool:
-        return self._data is None and not (self._line or self._name or self._after_cr)
+    def between_events(self) -> "_EventStream | None":
+        return self if self._data is None and not (self._line or self._name or self._after_cr) else None
 
     def split(self, read: bytes, frames: list[Frame]) -> None:
-        # A burst of unnamed one-line events is cut in one call, at under half the cost of going by line.
-        if _BURST_BYTES < len(read) <= self._limit and read.find(_NEXT_DATA, 0, _BURST_BYTES) >= 0 and _CR not in read:
-            first, *whole, last = read.split(_NEXT_DATA)
+        # A burst of one-line events, all named like the last, is cut in one call at half the cost of going by line.
+        between = b"\n\n" + self.lead
+        if _BURST_BYTES < len(read) <= self._limit and read.find(between, 0, _BURST_BYTES) >= 0 and _CR not in read:
+            first, *whole, last = read.split(between)
             if all(whole) and _LF not in b"".join(whole):
                 self._split_lines(first + b"\n\n", frames)
-                frames += zip(repeat(b""), whole)
-                read = b"data: " + last
+                frames += zip(repeat(self.lead_name), whole)
+                read = self.lead + last
         self._split_lines(read, frames)
+        if frames and (name := frames[-1][0]) != self.lead_name and _LF not in name and len(name) < _BURST_BYTES:
+            self.lead_name, self.lead = name, b"event: %b\ndata: " % name if name else b"data: "
 
     def _split_lines(self, read: bytes, frames: list[Frame]) -> None:
         lines = read.splitlines()
@@ -213,7 +219,7 @@ class _JsonBody:
     """Cuts out each top-level object, or each object of a top-level array, looking at every byte once."""
 
     __slots__ = ("_at", "_buffer", "_depth", "_in_array", "_in_string", "_limit", "_max_depth", "_name", "_stray")
-    between_events = False
+    between_events = None
 
     def __init__(self, limit: int, max_depth: int) -> None:
         self._limit, self._max_depth = limit, max_depth

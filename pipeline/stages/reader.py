@@ -132,7 +132,11 @@ class Reader:
             end = End(error)
         except Exception as error:
             failure = self.source.translate(error)
-            failure.__cause__ = error if self.source.keeps_cause else None
+            if self.source.keeps_cause:
+                failure.__cause__ = error
+            else:
+                # The transport keeps its exception, whose frames would keep this whole pipeline.
+                error.__traceback__ = None
             end = End(failure)
         self._task = self.waiting_since = None
         self._end_drain()

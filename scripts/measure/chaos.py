@@ -39,10 +39,10 @@ class Chaos:
 
 
 async def chaos(options: Options) -> Report:
-    """50,000 streams with faults into the library, and 10,000 through the gateway."""
+    """50,000 streams with faults into the library, and as many through the gateway."""
     scale = 50 if options.quick else 1
     library = await run_chaos(Chaos(50_000 // scale, 300), options.config)
-    return library + await run_chaos(Chaos(10_000 // scale, 200, "chat"), options.config)
+    return library + await run_chaos(Chaos(50_000 // scale, 200, "chat"), options.config)
 
 
 async def run_chaos(run: Chaos, config_path: Path | None) -> Report:

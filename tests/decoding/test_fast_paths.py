@@ -25,7 +25,19 @@ def frames_of(reads, limit):
 
 
 fragments = st.sampled_from(
-    [b"data: a\n\n", b"data: ", b"data:", b"event: e\n", b"\n", b"\n\n", b"\r", b"b" * 300, b": c"]
+    [
+        b"data: a\n\n",
+        b"event: e\ndata: a\n\n",
+        b"{}\n\n",
+        b"data: ",
+        b"data:",
+        b"event: e\n",
+        b"\n",
+        b"\n\n",
+        b"\r",
+        b"b" * 300,
+        b": c",
+    ]
 )
 
 
@@ -37,7 +49,12 @@ def test_an_event_in_a_read_of_its_own_is_framed_like_any_other(reads):
 
 
 @seeded
-@given(st.lists(st.one_of(fragments, st.just(b"data: event\n\n" * 100)), max_size=8).map(b"".join), st.integers(0, 9))
+@given(
+    st.lists(
+        st.one_of(fragments, st.sampled_from([b"data: event\n\n" * 100, b"event: e\ndata: a\n\n" * 100])), max_size=8
+    ).map(b"".join),
+    st.integers(0, 40),
+)
 def test_a_burst_is_framed_like_the_same_bytes_in_small_reads(body, lead):
     assert frames_of([OPENING, body[:lead], body[lead:]], 10**6) == frames_of([OPENING, *cut_every(5, body)], 10**6)
 
