@@ -134,12 +134,11 @@ class Supervisor:
     def hand(self, receiver: Any, batch: Any) -> None:
         """Give a batch to a receiver that has room. Idle actors whose output has room too run in place."""
         try:
-            while receiver.idle and not receiver.next.full:
+            while receiver.idle and not (successor := receiver.next).full:
                 feed = receiver.feed
-                batch = feed(batch)
-                if not batch:
+                if not (batch := feed(batch)):
                     return
-                receiver = receiver.next
+                receiver = successor
         except Exception as error:
             self.hand(receiver.next, [End(stage_failure(error))])
             return

@@ -49,10 +49,10 @@ class Framer:
     def feed(self, data: bytes | list[End]) -> list[Any]:
         # Live traffic is mostly one event a read, named like the last. This takes it at half the cost.
         if (last := self._between_events) and type(data) is bytes and _CR not in data:
-            start, end = len(last.lead), len(data) - 2
-            is_one_line = data[:start] == last.lead and data.find(_LF, start) == end and data[-1] == _LF
-            if is_one_line and start < end <= self._limit:
-                return [(last.lead_name, data[start:end])]
+            after_lead = data.removeprefix(last.lead)
+            line, _, rest = after_lead.partition(b"\n")
+            if rest == b"\n" and line and len(after_lead) < len(data) <= self._limit:
+                return [(last.lead_name, line)]
         frames: list[Any] = []
         try:
             if isinstance(data, list):

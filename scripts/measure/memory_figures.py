@@ -62,7 +62,7 @@ async def _compare(
             for feed in feeds
             for name, worker in workers.items()
         }
-        return await _interleaved(protocol, cells, options.rounds)
+        return await _interleaved(protocol, cells, options.rounds if options.quick else 3 * options.rounds)
 
 
 async def _cpu_per_unit(
