@@ -73,7 +73,7 @@ class Actor(Receiver):
                     batch = self.feed(batch)
                 except Exception as error:
                     batch = [End(stage_failure(error))]
-                if type(batch) is not list:
+                if not isinstance(batch, list):
                     await self._hand_each(batch, supervisor)
                 elif batch:
                     supervisor.hand(self.next, batch)

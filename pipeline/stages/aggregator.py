@@ -16,7 +16,7 @@ from pipeline.protocols.fragments import Aside, Close, Gap, Held, Open, Piece, P
 from pipeline.protocols.ids import new_id
 from pipeline.result import CUT_OFF, Notice, Usage
 from pipeline.stages.draft import Draft
-from pipeline.stages.messages import End
+from pipeline.stages.messages import DeltaRun, End
 
 T = TypeVar("T")
 
@@ -75,7 +75,13 @@ class Aggregator:
         try:
             for fragment in fragments:
                 if type(fragment) is not Piece:
-                    self._apply(fragment)
+                    deltas = self._straight_out(fragment) if type(fragment) is Pieces else None
+                    if deltas is None:
+                        self._apply(fragment)
+                    elif len(fragments) == 1:
+                        return deltas
+                    else:
+                        out += deltas
                     continue
                 draft = drafts[fragment.key]
                 text = fragment.text
@@ -98,7 +104,8 @@ class Aggregator:
     def _apply(self, fragment: Any) -> None:
         match fragment:
             case Pieces():
-                self._write_run(fragment)
+                for text in fragment.texts:
+                    self._write(self._drafts[fragment.key], text)
             case Open():
                 self._open(self._keep(fragment))
             case Close():
@@ -123,15 +130,16 @@ class Aggregator:
             case _:
                 self._out.append(fragment)
 
-    def _write_run(self, run: Pieces) -> None:
+    def _straight_out(self, run: Pieces) -> DeltaRun | None:
+        """The run's deltas, unless its pieces must go one by one."""
         draft, data = self._drafts[run.key], "".join(run.texts).encode()
         if draft.delta is None or self.held + len(data) > self._limit:
-            for text in run.texts:
-                self._write(draft, text)
-            return
+            return None
         self.held += len(data)
         draft.buffer += data
-        self._out += map(draft.delta, repeat(draft.index), run.texts)
+        deltas = DeltaRun(map(draft.delta, repeat(draft.index), run.texts))
+        deltas.data = data
+        return deltas
 
     def _over_limit(self) -> StreamError:
         return StreamError(ErrorKind.LIMIT, f"the answer is larger than limits.stream_bytes ({self._limit})")

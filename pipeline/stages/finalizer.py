@@ -17,7 +17,7 @@ from pipeline.events import (
 from pipeline.jsontext import Object
 from pipeline.parts import Part, ProviderItem, ToolCall, streamed_text
 from pipeline.result import FinishReason, Notice, Result, Usage
-from pipeline.stages.messages import End
+from pipeline.stages.messages import DeltaRun, End
 
 _MESSAGES_PER_CODE = 8
 _MAX_NOTICES = 256
@@ -56,6 +56,9 @@ class Finalizer:
         return self._start is not None
 
     def feed(self, events: list[Any]) -> list[Any]:
+        if type(events) is DeltaRun:
+            self._texts[events[0].index] += events.data
+            return events
         out: list[Any] = []
         for event in events:
             kind = type(event)

@@ -38,6 +38,13 @@ class End(Struct):
     """The provider said that its calls must not be run."""
 
 
+class DeltaRun(list[Any]):
+    """A batch of nothing but one part's plain deltas, with their text as UTF-8, so that it is folded in one step."""
+
+    __slots__ = ("data",)
+    data: bytes
+
+
 class Step(Protocol):
     """A stage: a batch in, a batch out. After it has passed on an `End` it is not fed again."""
 
