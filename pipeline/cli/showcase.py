@@ -116,7 +116,7 @@ class _Crowd:
         correct = self._streams - self._problems.total()
         console.print(f"{correct:,} of {self._streams:,} results correct", style="red" if self._problems else "green")
         console.print(f"{self._peak:,} streams open at once")
-        console.print(f"{self._events:,} events in {seconds:.1f} s, with the server in the same process")
+        console.print(f"{self._events:,} events in {seconds:.1f} s, paced by a server in the same process")
         for problem, count in self._problems.most_common(5):
             complain(f"{count} streams: {problem}")
         return not self._problems

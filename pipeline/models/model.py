@@ -15,7 +15,7 @@ from pipeline.models.ledger import Ledger
 from pipeline.request import Request
 from pipeline.result import Result
 from pipeline.runtime.stream import Stream
-from pipeline.stages.user_stage import stage_failure
+from pipeline.stages.reader import stage_failure
 
 
 class Model(ABC):

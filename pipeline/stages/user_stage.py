@@ -13,8 +13,6 @@ from pipeline.stages.mender import PastLimit
 from pipeline.stages.messages import End
 from pipeline.stages.reader import close_if_closable, stage_failure
 
-__all__ = ["Stage", "UserStage", "checked_stages", "stage_failure"]
-
 Passed = Event | Iterable[Event]
 Stage = Callable[[], Callable[[Event], Passed | Awaitable[Passed] | AsyncIterable[Event]]]
 """Called once a stream. What it makes is called with each event, and gives the events to pass on."""
