@@ -9,6 +9,7 @@ from pipeline.errors import ConfigError
 
 KIB = 1024
 MIB = 1024 * KIB
+ANTHROPIC_VERSION = "2023-06-01"
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
@@ -109,7 +110,7 @@ class EndpointSettings(Section, frozen=True, kw_only=True):
     model: Name
     api_key_env: Name | None = None
     origin: Name | None = None
-    anthropic_version: Name = "2023-06-01"
+    anthropic_version: Name = ANTHROPIC_VERSION
     headers: dict[str, str] = {}
     extra_body: dict[str, Any] = {}
 

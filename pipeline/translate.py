@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from pipeline import protocols
-from pipeline.config import DEFAULT_CONFIG, Config, Limits
+from pipeline.config import ANTHROPIC_VERSION, DEFAULT_CONFIG, Config, Limits
 from pipeline.errors import RequestError
 from pipeline.jsontext import Object, dumps, nested_deeper, well_formed
 from pipeline.parts import Native
@@ -24,7 +24,6 @@ from pipeline.result import Notice
 Resources = Callable[[str], Awaitable[tuple[str, bytes]]]
 """Reads a URL, and gives its media type and its bytes."""
 
-_ANTHROPIC_VERSION = "2023-06-01"
 # From the start of a run of backslashes, past the escaped ones. A whole pair is matched only to step over it.
 _SURROGATES = re.compile(
     rb"\\(?<!\\\\)(?:\\\\)*+u(?:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(d[89a-f][0-9a-f]{2}))", re.I
@@ -59,7 +58,7 @@ async def translate_request(
     """
     config, codec = config or DEFAULT_CONFIG, _codec(target)
     request, reading = _parse(body, source, config)
-    written, writing = await _write(request, codec, (request, reading), None, _ANTHROPIC_VERSION, resources, config)
+    written, writing = await _write(request, codec, (request, reading), None, ANTHROPIC_VERSION, resources, config)
     _set_model(written, model, codec, writing)
     if not writing.original:
         codec.set_stream(written, request.stream)
@@ -75,7 +74,7 @@ async def write_request(
     origin: str | None = None,
     resources: Resources | None = None,
     config: Config | None = None,
-    anthropic_version: str = _ANTHROPIC_VERSION,
+    anthropic_version: str = ANTHROPIC_VERSION,
     extra_body: Object | None = None,
 ) -> Translated:
     """The body for the upstream named `origin`. `extra_body` is laid over it last, table by table."""

@@ -9,7 +9,6 @@ from pipeline.errors import ErrorKind, PipelineError, RequestError, StreamError
 from pipeline.events import Event
 from pipeline.models.call import Call
 from pipeline.models.ledger import Entry
-from pipeline.models.tasks import close_fully
 from pipeline.runtime.stream import Stream
 
 
@@ -95,7 +94,7 @@ async def _try(stream: Stream, entry: Entry, call: Call) -> Stream:
         if call.whole:
             await stream._complete()
     except BaseException:
-        await close_fully(stream)
+        await stream.aclose()
         raise
     return stream
 

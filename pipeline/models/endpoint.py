@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from pipeline.config import DEFAULT_CONFIG, Config, Name, check_setting
+from pipeline.config import ANTHROPIC_VERSION, DEFAULT_CONFIG, Config, Name, check_setting
 from pipeline.errors import ConfigError, RequestError
 from pipeline.models.address import Address
 from pipeline.models.attempts import first_answer
@@ -49,7 +49,7 @@ class Endpoint(BuiltIn):
         name: str | None = None,
         headers: Mapping[str, str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
-        anthropic_version: str = "2023-06-01",
+        anthropic_version: str = ANTHROPIC_VERSION,
         origin: str | None = None,
         resources: Resources | None = None,
         record_to: str | os.PathLike[str] | None = None,

@@ -41,10 +41,10 @@ class Entry:
 
     def attempt(self) -> Attempt:
         supervisor = self.supervisor
-        result = supervisor.finalizer.partial() if supervisor else Result()
+        result = supervisor.finalizer.result if supervisor else None
         error = self.error or (supervisor.error if supervisor else None)
         ended = self.stopped or (supervisor is not None and supervisor.ended)
-        finished = result.finish_reason and not self.stopped
+        finished = result and result.finish_reason and not self.stopped
         return Attempt(
             self.model,
             "failed" if error else "completed" if finished else "cancelled" if ended else "running",
@@ -54,7 +54,7 @@ class Entry:
             self.status or getattr(error, "status", None),
             self.headers(),
             self.first_content,
-            result.usage,
+            supervisor.finalizer.usage if supervisor else Usage(),
         )
 
 

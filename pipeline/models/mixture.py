@@ -14,7 +14,6 @@ from pipeline.models.attempts import all_failed
 from pipeline.models.call import Call
 from pipeline.models.fan_in import fan_in
 from pipeline.models.model import Combinator, Model
-from pipeline.models.tasks import close_fully
 from pipeline.request import Request
 from pipeline.result import CUT_OFF, Notice, Result, Usage
 from pipeline.runtime.stream import Stream
@@ -94,7 +93,7 @@ class Mixture(Combinator):
                 outcomes[at] = error
                 return False
             outcomes[at] = _Draft(call._ledger.answerer(own_call._step) or self._references[at].name, stream.partial)
-            await close_fully(stream)
+            await stream.aclose()
             answered = sum(isinstance(each, _Draft) and bool(each.result.text.strip()) for each in outcomes)
             return answered >= (settings.quorum or len(outcomes))
 

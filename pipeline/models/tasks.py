@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Collection
 from typing import Any
 
-from pipeline.runtime.stream import Stream
-
 
 async def wait_out(tasks: Collection[asyncio.Task[Any]]) -> None:
     """Wait for tasks that are ending. A cancellation does not cut their clean-up short: it is raised afterwards."""
@@ -20,8 +18,3 @@ async def wait_out(tasks: Collection[asyncio.Task[Any]]) -> None:
             task.exception()  # Marks it as seen. An owner that cares asks for the result.
     if cancelled:
         raise cancelled
-
-
-async def close_fully(stream: Stream) -> None:
-    """Close a stream that the caller will never see, and so cannot close again if this is cancelled."""
-    await wait_out([asyncio.create_task(stream.aclose())])

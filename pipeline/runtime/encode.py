@@ -34,10 +34,10 @@ def encode(
             on_notice(notice)
 
     options = Options(model=model, created=created, random_id=random_id, on_notice=note)
-    return encoded(stream, protocol_named(protocol).encoder(options))
+    return _encoded(stream, protocol_named(protocol).encoder(options))
 
 
-async def encoded(stream: Stream, encoder: Encoder) -> AsyncGenerator[bytes, None]:
+async def _encoded(stream: Stream, encoder: Encoder) -> AsyncGenerator[bytes, None]:
     try:
         async for batch in stream.batches():
             data = encoder.encode(batch)

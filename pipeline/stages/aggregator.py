@@ -16,6 +16,7 @@ from pipeline.protocols.fragments import Aside, Close, Gap, Held, Open, Piece, P
 from pipeline.protocols.ids import new_id
 from pipeline.result import CUT_OFF, Notice, Usage
 from pipeline.stages.draft import Draft
+from pipeline.stages.failures import too_long, too_many_parts
 from pipeline.stages.messages import DeltaRun, End
 
 T = TypeVar("T")
@@ -94,7 +95,7 @@ class Aggregator:
                     continue
                 self.held += len(data)
                 if self.held > self._limit:
-                    raise self._over_limit()
+                    raise too_long(self._limit)
                 draft.buffer += data
                 out.append(draft.delta(draft.index, text))
         except StreamError as error:
@@ -141,13 +142,10 @@ class Aggregator:
         deltas.data = data
         return deltas
 
-    def _over_limit(self) -> StreamError:
-        return StreamError(ErrorKind.LIMIT, f"the answer is larger than limits.stream_bytes ({self._limit})")
-
     def _charge(self, size: int) -> None:
         self.held += size
         if self.held > self._limit:
-            raise self._over_limit()
+            raise too_long(self._limit)
 
     def _reread(self, draft: Draft) -> None:
         """Each further look at all of a part counts toward the limit, so that small frames cannot cost without end."""
@@ -200,7 +198,7 @@ class Aggregator:
     def _check_room(self, parts: int) -> None:
         limit = self._config.limits.parts
         if parts >= limit:
-            raise StreamError(ErrorKind.LIMIT, f"the answer has more parts than limits.parts ({limit})")
+            raise too_many_parts(limit)
 
     def _announce(self, draft: Draft) -> None:
         self._check_room(self._parts)

@@ -55,6 +55,10 @@ class Finalizer:
     def started(self) -> bool:
         return self._start is not None
 
+    @property
+    def usage(self) -> Usage:
+        return self._usage
+
     def feed(self, events: list[Any]) -> list[Any]:
         if type(events) is DeltaRun:
             self._texts[events[0].index] += events.data

@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.config import DEFAULT_CONFIG
 from pipeline.errors import ErrorKind, StreamError
 from pipeline.jsontext import UNTIL_BRACKET
+from pipeline.stages.failures import cut_in_frame, too_deep
 from pipeline.stages.messages import BARE, WHOLE, End, Frame
 
 _HEAD_BYTES = 160
@@ -21,10 +22,6 @@ _BETWEEN_VALUES = re.compile(rb"[\s,]*+")
 
 def _too_large(limit: int) -> StreamError:
     return StreamError(ErrorKind.LIMIT, f"a frame is larger than limits.frame_bytes ({limit})")
-
-
-def too_deep(limit: int) -> StreamError:
-    return StreamError(ErrorKind.LIMIT, f"a frame is nested deeper than limits.json_depth ({limit})")
 
 
 class _NotEvents(Exception):
@@ -211,7 +208,7 @@ class _EventStream:
             frames.append((self._name, bytes(data)))
             end.unterminated = True
         elif line and not self._foreign and line[:1] != b":" and line.strip() and end.error is None:
-            end.error = StreamError(ErrorKind.TRUNCATED, "the stream ended in the middle of a frame")
+            end.error = cut_in_frame()
         end.foreign = self._foreign > 0
 
 

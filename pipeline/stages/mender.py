@@ -23,6 +23,7 @@ from pipeline.jsontext import Object, loads_or, well_formed
 from pipeline.parts import Part, ToolCall, streamed_text
 from pipeline.protocols.ids import new_id
 from pipeline.result import CUT_OFF, FinishReason, Notice, Result, Usage
+from pipeline.stages.failures import too_long, too_many_parts
 from pipeline.stages.messages import End
 from pipeline.stages.reader import stage_failure
 
@@ -30,8 +31,8 @@ from pipeline.stages.reader import stage_failure
 class PastLimit(Exception):
     """Tells the library's own error from a StreamError that a user's code raised."""
 
-    def __init__(self, problem: str) -> None:
-        self.error = StreamError(ErrorKind.LIMIT, problem)
+    def __init__(self, error: StreamError) -> None:
+        self.error = error
 
 
 class OpenPart:
@@ -151,7 +152,7 @@ class Mender:
         if start.index in self.open:
             self._end_as_it_is(start.index, cut_off=False)
         if self._parts >= self._limits.parts:
-            raise PastLimit(f"the answer has more parts than limits.parts ({self._limits.parts})")
+            raise PastLimit(too_many_parts(self._limits.parts))
         self.places[start.index] = self._parts
         placed = replace(start, index=self._parts)
         if start.kind == "tool_call" and not start.id:
@@ -175,7 +176,7 @@ class Mender:
         data = delta.text.encode()
         self.held += len(data)
         if self.held > self._limits.stream_bytes:
-            raise PastLimit(f"the answer is larger than limits.stream_bytes ({self._limits.stream_bytes})")
+            raise PastLimit(too_long(self._limits.stream_bytes))
         part.text += data
         part.logprobs += getattr(delta, "logprobs", None) or ()
         self.out.append(delta)

@@ -13,7 +13,7 @@ from pipeline.jsontext import nested_deeper
 from pipeline.protocols.failures import provider_error, reports_error
 from pipeline.protocols.lenient import Mended
 from pipeline.protocols.protocol import Protocol
-from pipeline.stages.framer import too_deep
+from pipeline.stages.failures import cut_in_frame, too_deep
 from pipeline.stages.messages import BARE, WHOLE, End
 
 _NOT_JSON = object()
@@ -99,9 +99,7 @@ class Parser:
             if end.unterminated and type(payloads[-1]) is Unreadable and payloads[-1].invalid_json:
                 payloads.pop()
                 if not end.foreign:
-                    end.error = end.error or StreamError(
-                        ErrorKind.TRUNCATED, "the stream ended in the middle of a frame"
-                    )
+                    end.error = end.error or cut_in_frame()
             payloads.append(end)
         elif self._protocol and (opens_plain := self._protocol.schema.opens_plain):
             self._plain = self._protocol.schema.decode_plain if opens_plain(payloads[-1]) else None

@@ -3,7 +3,7 @@
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
 from pipeline.jsontext import Object
 from pipeline.protocols import lenient
@@ -23,11 +23,12 @@ DESCRIBING_FIELDS = ("safetyRatings", "avgLogprobs", "finishMessage", "continuat
 
 
 class PartialArg(Struct, rename="camel", gc=False):
+    """With none of the three values, it is null."""
+
     json_path: str
     string_value: str | None = None
     number_value: int | float | None = None
     bool_value: bool | None = None
-    null_value: Any = UNSET
     will_continue: bool | None = None
 
 
